@@ -1,0 +1,5 @@
+"""Which config to try next. `Search` needs no device."""
+
+from tunery.search.strategy import Search
+
+__all__ = ["Search"]

@@ -1,0 +1,185 @@
+"""The ask-and-tell search: what has been tried, what must be, and when to stop."""
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tunery.search.encoding import IMPLEMENTATION, Point, Value, Vector
+
+if TYPE_CHECKING:
+    from tunery.search.guide import Guide
+
+_Key = frozenset[tuple[str, Value]]
+
+_MOST_SWEPT = 24
+_WORTHWHILE_GAIN = 1.01
+_TRIALS_AN_IMPLEMENTATION = 3
+_HOPELESS_FACTOR = 4.0  # of the best estimate
+
+
+class Search:
+    """Proposes configs, learns from their times, and says when more are unlikely to pay.
+
+    Configs may have different keys. Those with one value under "implementation" are one kernel's.
+
+    `prior` holds trials from elsewhere, such as another device or a similar problem, with None
+    for a failure. They may lie outside the space. `estimates` holds a cost model's time for each
+    config. Only the order of the times in each matters, and both count for less as the trials
+    here contradict them.
+    """
+
+    def __init__(
+        self,
+        configs: Iterable[Point],
+        seed: int = 0,
+        prior: Iterable[tuple[Point, float | None]] | None = None,
+        *,
+        estimates: Iterable[float] | None = None,
+    ) -> None:
+        given = [dict(config) for config in configs]
+        self._places: dict[_Key, int] = {}
+        firsts = []
+        for index, config in enumerate(given):
+            if self._places.setdefault(_key(config), len(firsts)) == len(firsts):
+                firsts.append(index)
+        self._configs = [given[index] for index in firsts]
+
+        self._estimates: Vector | None = None
+        if estimates is not None:
+            times = np.array([_checked(time) for time in estimates])
+            if len(times) != len(given):
+                raise ValueError(f"{len(times)} estimates were given for {len(given)} configs")
+            self._estimates = times[firsts]
+        self._prior = [
+            (config, time, self._places.get(key, -1))
+            for key, (config, time) in _fastest_of_each(prior or ()).items()
+        ]
+
+        self._rng = np.random.default_rng(seed)
+        self._untried = np.ones(len(self._configs), bool)
+        self._pending: list[int] = []
+        self._times: dict[int, float] = {}
+        self._record = math.inf
+        self._fruitless = 0
+
+    def ask(self) -> dict[str, Value] | None:
+        """A config that was never asked or told, or None if none is left.
+
+        Asks may run ahead of their tells. Each keeps away from those still outstanding.
+        """
+        if not self._untried.any():
+            return None
+        if len(self._configs) <= _MOST_SWEPT:
+            place = next(place for place in self._sweep if self._untried[place])
+        else:
+            place = self._guide.choose(self._allowed(), self._times, self._pending)
+        self._untried[place] = False
+        self._pending.append(place)
+        return dict(self._configs[place])
+
+    def tell(self, config: Point, time: float | None) -> None:
+        """Records a config's time, or None for a failure.
+
+        The config need not have been asked. A second time replaces the first, and a config from
+        outside the space is ignored.
+        """
+        time = _checked(time)
+        place = self._places.get(_key(config))
+        if place is None:
+            return
+        was_asked = place in self._pending
+        if was_asked:
+            self._pending.remove(place)
+        is_new = place not in self._times
+        self._untried[place] = False
+        self._times[place] = time
+        if time * _WORTHWHILE_GAIN < self._record:
+            self._record, self._fruitless = time, 0
+        # Stored trials may come from a narrower space, so they can't end the search alone.
+        elif is_new and time < math.inf and (was_asked or self._fruitless < self._patience // 2):
+            self._fruitless += 1
+
+    @property
+    def converged(self) -> bool:
+        """Whether more trials are unlikely to pay. `ask` goes on regardless."""
+        if not self._untried.any():
+            return True
+        if len(self._configs) <= _MOST_SWEPT or self._fruitless < self._patience:
+            return False
+        return not self._neglected(_TRIALS_AN_IMPLEMENTATION).any()
+
+    @property
+    def _patience(self) -> int:
+        """How many timed trials in a row may bring no gain."""
+        return round(4 * math.pow(len(self._configs), 0.3))
+
+    def _allowed(self) -> NDArray[np.bool_]:
+        """The model may not write off an implementation that it has hardly seen."""
+        if self._untried.all():
+            return self._untried
+        is_ending = self._fruitless >= self._patience
+        neglected = self._neglected(_TRIALS_AN_IMPLEMENTATION if is_ending else 1)
+        return neglected if neglected.any() else self._untried
+
+    def _neglected(self, trials: int) -> NDArray[np.bool_]:
+        """The untried configs of the contenders that have had fewer trials than this."""
+        neglected = np.zeros_like(self._untried)
+        for members in self._contenders:
+            if np.count_nonzero(members & ~self._untried) < trials:
+                neglected |= members & self._untried
+        return neglected
+
+    @cached_property
+    def _contenders(self) -> Sequence[NDArray[np.bool_]]:
+        """A mask for each implementation that the estimates leave a chance."""
+        names = np.array([str(config.get(IMPLEMENTATION)) for config in self._configs])
+        masks = [names == name for name in np.unique(names)]
+        if self._estimates is None:
+            return masks
+        limit = _HOPELESS_FACTOR * self._estimates.min()
+        return [mask for mask in masks if self._estimates[mask].min() <= limit]
+
+    @cached_property
+    def _sweep(self) -> list[int]:
+        """Likely winners first, in case the budget ends the sweep."""
+        prior = np.full(len(self._configs), math.inf)
+        for _, time, place in self._prior:
+            if place >= 0:
+                prior[place] = time
+        keys = [prior] if self._estimates is None else [self._estimates, prior]
+        return [int(place) for place in np.lexsort(keys)]
+
+    @cached_property
+    def _guide(self) -> "Guide":
+        # SciPy and scikit-learn are slow to import, and most importers never search.
+        from tunery.search.guide import Guide
+
+        return Guide(self._configs, self._estimates, self._prior, self._rng)
+
+
+def _key(config: Point) -> _Key:
+    return frozenset(config.items())
+
+
+def _checked(time: float | None) -> float:
+    """A time, with infinity for a failure."""
+    if time is None or math.isnan(time):
+        return math.inf
+    if time < 0:
+        raise ValueError(f"a time can't be negative: {time}")
+    return float(time)
+
+
+def _fastest_of_each(
+    trials: Iterable[tuple[Point, float | None]],
+) -> dict[_Key, tuple[Point, float]]:
+    fastest: dict[_Key, tuple[Point, float]] = {}
+    for config, given in trials:
+        key, time = _key(config), _checked(given)
+        if key not in fastest or time < fastest[key][1]:
+            fastest[key] = config, time
+    return fastest
