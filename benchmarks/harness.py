@@ -1,0 +1,127 @@
+"""What the GPU benchmarks share: tuning in this process, and one timing method for every side.
+
+A time is the median over replays of one CUDA graph of calls. The calls rotate through sets of
+inputs and outputs that together exceed the last-level cache.
+"""
+
+import math
+import multiprocessing
+import os
+import statistics
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from itertools import pairwise
+
+import cupy
+import torch
+
+from tunery.backends import find_local, open_backend
+from tunery.backends.arrays import scalar_bindings
+from tunery.backends.compiler import Compiler
+from tunery.backends.cuda import compile_kernel
+from tunery.backends.executor import Executable
+from tunery.codegen import ceil_div
+from tunery.primitives import parse_problem
+from tunery.primitives.problem import Problem, Tensor
+from tunery.records import Result, Trial
+from tunery.search.choices import Choices
+from tunery.search.tuning import Request, tune
+
+ROTATED_BYTES = 160e6
+MOST_SETS = 256
+LEAST_CALLS = 8
+REPLAYS = 9
+
+
+class Gpu:
+    def __init__(self, device: str | None = None) -> None:
+        self.backend = open_backend(find_local(device))
+        self.device = self.backend.device
+        if self.device.backend == "opencl":
+            self.compiler = Compiler(self.backend)
+            return
+        cores = len(os.sched_getaffinity(0))
+        pool = ProcessPoolExecutor(cores - 1, multiprocessing.get_context("forkserver"))
+        build = partial(pool.submit, compile_kernel, self.device)
+        self.compiler = Compiler(self.backend, build, cores - 1)
+
+    def tune(self, request: Request) -> tuple[Result, list[Trial]]:
+        *events, result = tune(request, self.backend, self.compiler)
+        return result, [event for event in events if isinstance(event, Trial)]
+
+    def time_winner(self, result: Result) -> float:
+        """Times a CUDA winner on PyTorch's tensors, by the method that its peers get."""
+        problem = parse_problem(result.problem)
+        plan = Choices(problem, self.device).plan(result.candidate)
+        executable = Executable(self.backend, self.compiler, plan)
+        shared = executable.new_scratch() | scalar_bindings(problem, {})
+
+        def make_call() -> Callable[[], None]:
+            tensors = {each.name: random_buffer(each) for each in problem.tensors}
+            tensors |= {t.name: tensors[t.overwrites] for t in problem.tensors if t.overwrites}
+            bindings = shared | {
+                name: cupy.from_dlpack(each).data for name, each in tensors.items()
+            }
+            return lambda: executable.run(bindings, _current_stream())
+
+        return time_calls(make_call, problem.bytes_moved)
+
+
+def random_buffer(tensor: Tensor) -> torch.Tensor:
+    """Bytes that hold positive random values of a tensor's type."""
+    values = torch.rand(tensor.layout.span, device="cuda") * 2 + 0.5
+    return values.to(getattr(torch, tensor.dtype.numpy_name)).view(torch.uint8)
+
+
+def time_calls(make_call: Callable[[], Callable[[], object]], bytes_moved: int) -> float:
+    """Microseconds a call. `make_call` allocates one set of inputs and returns the call on it."""
+    count = min(MOST_SETS, max(2, math.ceil(ROTATED_BYTES / bytes_moved)))
+    calls = [make_call() for _ in range(count)]
+    rounds = ceil_div(max(LEAST_CALLS, math.ceil(1e9 / max(bytes_moved, 4e6))), count)
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        for _ in range(2):
+            calls[0]()
+        stream.synchronize()
+        graph.capture_begin()
+        outputs = [None] * count  # held for a round, so that they rotate as the inputs do
+        for number in range(rounds * count):
+            outputs[number % count] = calls[number % count]()
+        graph.capture_end()
+        events = [torch.cuda.Event(enable_timing=True) for _ in range(REPLAYS + 1)]
+        for event in events:
+            graph.replay()
+            event.record()
+    stream.synchronize()
+    spans = (start.elapsed_time(end) for start, end in pairwise(events))
+    return statistics.median(spans) * 1e3 / (rounds * count)
+
+
+def time_copy(problem: Problem) -> float:
+    """The floor of a memory-bound problem: PyTorch's copy of as many bytes."""
+
+    def make_call() -> Callable[[], object]:
+        source = torch.rand(ceil_div(problem.bytes_moved, 8), device="cuda")
+        return partial(torch.empty_like(source).copy_, source)
+
+    return time_calls(make_call, problem.bytes_moved)
+
+
+def report(targets: Mapping[str, tuple[Iterable[float], float]]) -> bool:
+    """Prints each geometric mean beside its target, and says whether all hold."""
+    held = []
+    for name, (ratios, target) in targets.items():
+        mean = statistics.geometric_mean(ratios)
+        held.append(mean >= target)
+        print(f"{name}: {mean:.2f} (target {target}) {'holds' if held[-1] else 'FALLS SHORT'}")
+    return all(held)
+
+
+def is_behind(ours_us: float, peer_us: float) -> bool:
+    return ours_us > max(1.03 * peer_us, peer_us + 0.3)
+
+
+def _current_stream() -> cupy.cuda.Stream:
+    return cupy.cuda.Stream.from_external(torch.cuda.current_stream())

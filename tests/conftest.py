@@ -1,0 +1,46 @@
+"""Fixtures that the whole suite shares."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tunery.backends import find_local, open_backend
+from tunery.backends.compiler import Compiler
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_home():
+    """Keeps the suite out of the user's store. TUNERY_TEST_HOME keeps its binaries between runs."""
+    with (
+        tempfile.TemporaryDirectory(prefix="tunery-") as folder,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        patch.setenv("TUNERY_HOME", os.environ.get("TUNERY_TEST_HOME", folder))
+        patch.delenv("TUNERY_SERVER", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def backend(private_home):
+    """This machine's default device, or the one that TUNERY_TEST_DEVICE names."""
+    return open_backend(find_local(os.environ.get("TUNERY_TEST_DEVICE")))
+
+
+@pytest.fixture(scope="session")
+def compiler(backend):
+    return Compiler(backend)
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """Other people's real inputs, which lie beside the checkout on developers' machines."""
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the shared data folder is absent")
+    return folder

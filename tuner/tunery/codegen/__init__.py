@@ -1,0 +1,110 @@
+"""Turns kernel source files and constants into launches."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from tunery.device import Device
+from tunery.dtypes import DataType
+from tunery.plan import Kernel, Launch
+
+Constants = Mapping[str, int | float | str]
+
+_PRELUDE = (Path(__file__).with_name("prelude.h"), Path(__file__).with_name("convert.h"))
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A kernel parameter, and the name of the plan's buffer or scalar that is passed to it."""
+
+    declaration: str
+    argument: str
+
+
+def reads(name: str, dtype: str, argument: str | None = None, *, shared: bool = False) -> Parameter:
+    """A pointer to read from. `shared` says that another parameter may be the same buffer."""
+    return Parameter(
+        f"GLOBAL const {dtype}*{'' if shared else ' RESTRICT'} {name}", argument or name
+    )
+
+
+def writes(
+    name: str, dtype: str, argument: str | None = None, *, shared: bool = False
+) -> Parameter:
+    """A pointer to write to, and perhaps read from."""
+    return Parameter(f"GLOBAL {dtype}*{'' if shared else ' RESTRICT'} {name}", argument or name)
+
+
+def takes(name: str, dtype: str = DataType.F32, argument: str | None = None) -> Parameter:
+    """A run-time value."""
+    return Parameter(f"{dtype} {name}", argument or name)
+
+
+def launch(
+    device: Device,
+    sources: Sequence[Path | str],
+    constants: Constants,
+    parameters: Sequence[Parameter],
+    *,
+    groups: int,
+    threads: int,
+    sub_group: int | None = None,
+    shared_bytes: int = 0,
+    cooperative: bool = False,
+    cluster: int = 1,
+    target: str = "",
+) -> Launch:
+    """Render a kernel and describe its launch.
+
+    `sources` are files or generated text, joined in order after the constants and the prelude.
+    The last is a file whose stem names the kernel, and which opens it with `KERNEL {`. A
+    constant's name may have parameters, as a macro's does. A function declared with `PARAMETERS`
+    and called with `ARGUMENTS` sees what the kernel does. `sub_group` is the device's default
+    unless given.
+    """
+    main = sources[-1]
+    assert isinstance(main, Path)
+    name = f"{main.parent.name}_{main.stem}"
+    definitions = {
+        "KERNEL_NAME": name,
+        "PARAMETERS": ", ".join(parameter.declaration for parameter in parameters),
+        "ARGUMENTS": ", ".join(parameter.declaration.split()[-1] for parameter in parameters),
+        "THREADS": threads,
+        "CLUSTER": cluster,
+        "SUB_GROUP": sub_group or next(iter(device.sub_group_sizes), 1),
+        "NVIDIA_SM": device.compute_capability,
+        "FLOAT_ATOMICS": device.float_atomics,
+        **constants,
+    }
+    header = "".join(f"#define {key} {_literal(value)}\n" for key, value in definitions.items())
+    parts = (_read(part) if isinstance(part, Path) else part for part in (*_PRELUDE, *sources))
+    kernel = Kernel(name, "\n".join([header, *parts]), _options(device), target)
+    args = tuple(parameter.argument for parameter in parameters)
+    return Launch(kernel, args, groups, threads, shared_bytes, cooperative, cluster)
+
+
+def ceil_div(numerator: int, denominator: int) -> int:
+    return -(-numerator // denominator)
+
+
+def _options(device: Device) -> tuple[str, ...]:
+    if device.backend != "opencl":
+        return ("--std=c++17",)
+    # Sub-groups and float atomics need a newer language than the default, OpenCL C 1.2.
+    if device.vendor == "intel":
+        return ("-cl-std=CL2.0",) if device.is_gpu else ("-cl-std=CL3.0",)
+    return ("-cl-std=CL2.0",) if device.vendor == "amd" else ()
+
+
+def _literal(value: int | float | str) -> str:
+    if isinstance(value, float):
+        return f"({value!r}f)"
+    if isinstance(value, int):
+        return f"({value})" if value < 0 else str(int(value))
+    return value
+
+
+@cache
+def _read(path: Path) -> str:
+    return path.read_text(encoding="utf-8")

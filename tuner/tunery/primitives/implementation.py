@@ -1,0 +1,75 @@
+"""One way to compute a kind of problem, and the primitive that lists such ways."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from tunery.device import Device
+from tunery.errors import ConfigError
+from tunery.plan import Plan
+from tunery.primitives.checks import Check
+from tunery.primitives.problem import Problem
+from tunery.records import Config, config_text
+
+P = TypeVar("P", bound=Problem)
+
+
+class Implementation(ABC, Generic[P]):
+    """Every method is a pure function of its arguments, and needs no hardware.
+
+    No method may depend on run-time values. The others are called only once `refusal` has
+    given None.
+    """
+
+    name: str
+    experimental: bool = False
+
+    @abstractmethod
+    def refusal(self, problem: P, device: Device) -> str | None:
+        """Why this can't serve the problem on the device, or None if it can."""
+
+    @abstractmethod
+    def configs(self, problem: P, device: Device) -> Iterable[Config]:
+        """The search space: at least one config, each of which `plan` accepts."""
+
+    @abstractmethod
+    def expected_us(self, problem: P, device: Device, config: Config) -> float:
+        """The cost model. It ranks configs across implementations, and runs for each one."""
+
+    @abstractmethod
+    def plan(self, problem: P, device: Device, config: Config) -> Plan:
+        """The plan for a config that `adapt` returned or `configs` listed."""
+
+    def adapt(self, problem: P, device: Device, wanted: Config) -> Config:
+        """A valid config from one that came from outside: a table, another problem, a store.
+
+        It returns a valid config unchanged. Otherwise it takes the listed config that agrees
+        on the most parameters, and of those the one that the cost model prefers.
+        """
+        configs = list(self.configs(problem, device))
+        if wanted in configs:
+            return configs[configs.index(wanted)]
+        agreement = [sum(each.get(k) == v for k, v in wanted.items()) for each in configs]
+        most = max(agreement)
+        if wanted and not any(wanted.keys() & config.keys() for config in configs):
+            raise ConfigError(f"{self.name} has none of the parameters {config_text(wanted)}")
+        closest = (each for each, count in zip(configs, agreement, strict=True) if count == most)
+        return min(closest, key=lambda config: self.expected_us(problem, device, config))
+
+
+@dataclass(frozen=True)
+class Primitive(Generic[P]):
+    """A kind of problem, with all that is needed to tune it."""
+
+    problem_type: type[P]
+    # In order of preference. The last is the reference: it serves every problem with one
+    # config, and the others are verified against it.
+    implementations: Sequence[Implementation[P]]
+    checks: Callable[[P, Device], Sequence[Check]]
+    # Small problems that between them reach every implementation, for `tunery check`.
+    examples: Sequence[str]
+
+    @property
+    def reference(self) -> Implementation[P]:
+        return self.implementations[-1]

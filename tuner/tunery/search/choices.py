@@ -1,0 +1,146 @@
+"""What can run a problem on a device, and in which order to try it before anything is timed."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from tunery.device import Device
+from tunery.errors import ConfigError, InputError
+from tunery.formats.table import TableEntry, shipped_entries
+from tunery.plan import Plan
+from tunery.primitives import primitive
+from tunery.primitives.implementation import Implementation
+from tunery.primitives.problem import Problem
+from tunery.records import Candidate, Match, Result
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Narrows the implementation list by parts of names."""
+
+    only: tuple[str, ...] = ()
+    skip: tuple[str, ...] = ()
+    experimental: bool = False
+
+    def refusal(self, implementation: Implementation[Any]) -> str | None:
+        name = implementation.name
+        if implementation.experimental and not self.experimental:
+            return "experimental, and --experimental was not given"
+        if self.only and not any(part in name for part in self.only):
+            return "not named by --impl"
+        if any(part in name for part in self.skip):
+            return "named by --skip-impl"
+        return None
+
+
+EVERYTHING = Selection()
+
+
+class Ranked(NamedTuple):
+    candidate: Candidate
+    expected_us: float
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What one implementation says of a problem: its refusal, or its configs, best first."""
+
+    implementation: str
+    refusal: str | None
+    ranked: Sequence[Ranked] = ()
+
+
+class Choices:
+    def __init__(self, problem: Problem, device: Device, selection: Selection = EVERYTHING) -> None:
+        self.problem = problem
+        self.device = device
+        self._listed = {each.name: each for each in primitive(problem.kind).implementations}
+        self._refusals = {
+            name: selection.refusal(each) or each.refusal(problem, device)
+            for name, each in self._listed.items()
+        }
+
+    def offers(self) -> list[Offer]:
+        """The whole implementation list, in its order."""
+        return [
+            Offer(name, refusal, () if refusal else self._rank(name))
+            for name, refusal in self._refusals.items()
+        ]
+
+    def ranked(self) -> list[Ranked]:
+        """Every candidate: experimental ones first, the reference last, else by expected time."""
+        ranked = [each for offer in self.offers() for each in offer.ranked]
+        if not ranked:
+            raise InputError("the chosen implementations can't serve it", self.problem.text)
+        reference = next(reversed(self._listed))
+
+        def order(each: Ranked) -> tuple[bool, bool, float]:
+            name = each.candidate.implementation
+            return not self._listed[name].experimental, name == reference, each.expected_us
+
+        return sorted(ranked, key=order)
+
+    def default(self, ranked: Sequence[Ranked] = ()) -> Candidate:
+        """The untuned choice: from the shipped lookup table, or else from the cost model."""
+        wants_experimental = any(self._listed[name].experimental for name in self._serving())
+        entries = () if wants_experimental else shipped_entries(self.problem, self.device)
+        return next(iter(self.from_table(entries)), None) or (ranked or self.ranked())[0].candidate
+
+    def from_table(self, entries: Iterable[TableEntry]) -> list[Candidate]:
+        """Candidates for the entries that match the problem. An entry that names an
+        implementation that Tunery lacks goes to the first that has its parameters."""
+        found = []
+        for entry in entries:
+            if entry.matches(self.problem):
+                names = (
+                    [entry.implementation] if entry.implementation in self._listed else self._listed
+                )
+                adapted = (self.adapt(Candidate(name, entry.config), whole=True) for name in names)
+                found.append(next(filter(None, adapted), None))
+        return list(dict.fromkeys(filter(None, found)))
+
+    def adapt(self, candidate: Candidate, *, whole: bool = False) -> Candidate | None:
+        """The nearest candidate that is valid here, or None if its implementation can't serve.
+        With `whole`, also None unless the implementation has every one of the parameters."""
+        name = candidate.implementation
+        if name in self._serving():
+            with suppress(ConfigError):
+                config = self._listed[name].adapt(self.problem, self.device, candidate.config)
+                if not whole or candidate.config.keys() <= config.keys():
+                    return Candidate(name, config)
+        return None
+
+    def plan(self, candidate: Candidate) -> Plan:
+        """The plan of a candidate that this object gave or adapted."""
+        implementation = self._listed[candidate.implementation]
+        return implementation.plan(self.problem, self.device, candidate.config)
+
+    def unmeasured(self, candidate: Candidate, match: Match = Match.DEFAULT) -> Result:
+        """A result with no times."""
+        plan, device = self.plan(candidate), self.device
+        return Result(
+            problem=self.problem.text,
+            device=device.name,
+            match=match,
+            implementation=candidate.implementation,
+            config=candidate.config,
+            time_us=None,
+            default_time_us=None,
+            floor_us=self.problem.floor_us(device),
+            scratch_bytes=plan.scratch_bytes,
+            digest=plan.digest,
+            driver=device.driver,
+            compiler=device.compiler,
+        )
+
+    def _serving(self) -> list[str]:
+        return [name for name, refusal in self._refusals.items() if refusal is None]
+
+    def _rank(self, name: str) -> list[Ranked]:
+        implementation, problem, device = self._listed[name], self.problem, self.device
+        ranked = [
+            Ranked(Candidate(name, config), implementation.expected_us(problem, device, config))
+            for config in implementation.configs(problem, device)
+        ]
+        return sorted(ranked, key=lambda each: each.expected_us)
