@@ -1,0 +1,224 @@
+// Batch norm's arithmetic, for one channel and for one vector of VEC elements.
+//
+// Both directions need two sums over a channel, taken about a centre:
+//   forward   the sums of d and of d * d, where d = x - centre. The centre is the median of three
+//             of the channel's values, so a mean far above the spread cancels nothing, and no
+//             single outlier becomes the centre;
+//   backward  the sums of dy and of dy * d, about the mean.
+// A vector holds VEC channels (then CH is VEC) or VEC values of one channel (then CH is 1).
+
+DEFINE_VECTOR(Vector, TYPE, VEC, VEC_BYTES)
+
+typedef struct {
+  float centre, scale, shift, variance;
+} Channel;
+
+// Forward, y = d * gain + bias. Backward, dx = dy * gain + d * slope + bias.
+typedef struct {
+  float centre, gain, bias, slope;
+} Coefficients;
+
+// What the sums are made from. Forward, `dy` is never touched and takes no registers.
+typedef struct {
+  Vector x, dy;
+} Item;
+
+typedef struct {
+  Vector values;
+  u32 mask;
+} Output;
+
+#if FORWARD
+#define OUTPUT dst
+#else
+#define OUTPUT diff_src
+#endif
+
+// A channel of the padding reads as zeros, and so gets zeros.
+INLINE Channel channel_load(PARAMETERS, u32 channel, const int needs_centre) {
+  Channel loaded = {0.0f, 0.0f, 0.0f, 1.0f};
+  if (channel >= CHANNELS) return loaded;
+#if FORWARD && !GIVEN
+  if (needs_centre) {
+    GLOBAL const TYPE* values = src + CHANNEL_OFFSET((INDEX)channel);
+    const float a = TO_FLOAT(TYPE, values[SAMPLE_0]), b = TO_FLOAT(TYPE, values[SAMPLE_1]);
+    loaded.centre = fmax(fmin(a, b), fmin(fmax(a, b), TO_FLOAT(TYPE, values[SAMPLE_2])));
+  }
+#else
+  loaded.centre = mean[channel];
+  loaded.variance = variance[channel];
+#endif
+#if HAS_SCALE
+  loaded.scale = scale[channel];
+#else
+  loaded.scale = 1.0f;
+#endif
+#if HAS_SHIFT
+  loaded.shift = shift[channel];
+#endif
+  return loaded;
+}
+
+// Many groups may finish one channel. One of them is the writer of its per-channel outputs.
+INLINE Coefficients channel_finish(PARAMETERS, u32 channel, Channel loaded, float first,
+                                   float second, int is_writer) {
+  Coefficients result = {loaded.centre, 0.0f, loaded.shift, 0.0f};
+  if (channel >= CHANNELS) return result;
+#if FORWARD && !GIVEN
+  const float drift = first * (1.0f / POINTS);
+  const float spread = second * (1.0f / POINTS) - drift * drift;
+  loaded.variance = spread < 0.0f ? 0.0f : spread;
+  result.centre += drift;
+#endif
+  const float inverse = rsqrt(loaded.variance + eps);
+  result.gain = loaded.scale * inverse;
+#if FORWARD && !GIVEN
+  // What rounding the mean to a float has lost.
+  result.bias -= (loaded.centre - result.centre + drift) * result.gain;
+#elif !GIVEN
+  result.bias = -result.gain * first * (1.0f / POINTS);
+  result.slope = -result.gain * (second * inverse * (1.0f / POINTS)) * inverse;
+#endif
+  if (is_writer) {
+#if SAVES_STATISTICS
+    mean[channel] = result.centre;
+    variance[channel] = loaded.variance;
+#endif
+#if HAS_MOMENTUM
+    const float unbiased = loaded.variance * (POINTS / fmax(POINTS - 1.0f, 1.0f));
+    running_mean[channel] = (1.0f - momentum) * running_mean[channel] + momentum * result.centre;
+    running_variance[channel] = (1.0f - momentum) * running_variance[channel] + momentum * unbiased;
+#endif
+#if HAS_DIFF_SCALE
+    diff_scale[channel] = second * inverse;
+#endif
+#if HAS_DIFF_SHIFT
+    diff_shift[channel] = first;
+#endif
+  }
+  return result;
+}
+
+// Zeroes the gradient where the ReLU was closed.
+INLINE Item item_masked(PARAMETERS, Item item, INDEX at) {
+#if !FORWARD && HAS_MASK
+  const u32 mask = workspace[at / 8] >> (VEC == 8 ? 0 : (u32)at % 8);
+#if VEC_BYTES == 2 * VEC && VEC > 1
+  // The first product moves a pair's two bits to the bottoms of a word's halves.
+  UNROLL for (int i = 0; i < VEC / 2; ++i) {
+    const u32 bits = (mask >> 2 * i & 3) * 0x8001u & 0x10001u;
+    item.dy.word[i] &= bits * 0xffffu;
+  }
+#else
+  UNROLL for (int i = 0; i < VEC; ++i) item.dy.item[i] = mask >> i & 1 ? item.dy.item[i] : 0;
+#endif
+#endif
+  return item;
+}
+
+INLINE Item item_load(PARAMETERS, INDEX at) {
+  Item item;
+  item.x = Vector_load(src + at);
+#if !FORWARD
+  item.dy = Vector_load(diff_dst + at);
+#endif
+  return item_masked(ARGUMENTS, item, at);
+}
+
+// `sums` holds the CH first sums, then the CH second ones.
+INLINE void item_add(Item item, const float* centres, float* sums) {
+  float x[VEC], dy[VEC];
+  Vector_unpack(item.x, x);
+  if (!FORWARD) Vector_unpack(item.dy, dy);
+  UNROLL for (int i = 0; i < VEC; ++i) {
+    const float d = x[i] - centres[i % CH], term = FORWARD ? d : dy[i];
+    sums[i % CH] += term;
+    sums[CH + i % CH] += term * d;
+  }
+}
+
+#if FORWARD
+// The mask is set where the stored value is neither zero nor the limit. NaN passes through.
+INLINE Output activate(PARAMETERS, float* y) {
+  Output output;
+  output.mask = 0;
+#if HAS_LIMIT
+  const TYPE stored_limit = FROM_FLOAT(TYPE, relu_limit);
+  UNROLL for (int i = 0; i < VEC; ++i) y[i] = y[i] > relu_limit ? relu_limit : y[i];
+#else
+  const TYPE stored_limit = 0;
+#endif
+#if HAS_RELU && NVIDIA_SM >= 80 && VEC_BYTES == 2 * VEC && VEC > 1
+  // Clamps and compares two values an instruction. Bits are equal or not whatever their type.
+  UNROLL for (int i = 0; i < VEC / 2; ++i) {
+    u32 pair, open, below = ~0u;
+    asm("cvt.rn.relu." TYPE_NAME "x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(y[2 * i + 1]), "f"(y[2 * i]));
+    asm("set.neu.u32.f16x2 %0, %1, %2;" : "=r"(open) : "r"(pair), "r"(0));
+    if (HAS_LIMIT)
+      asm("set.neu.u32.f16x2 %0, %1, %2;" : "=r"(below) : "r"(pair ^ stored_limit * 0x10001u), "r"(0));
+    output.values.word[i] = pair;
+    output.mask |= open & below & 0x20001u << 2 * i;
+  }
+  output.mask = (output.mask | output.mask >> 16) & 0xff;
+#else
+  UNROLL for (int i = 0; i < VEC; ++i) {
+#if HAS_RELU
+    y[i] = y[i] <= 0.0f ? 0.0f : y[i];
+#elif HAS_SLOPE
+    y[i] = y[i] < 0.0f ? (relu_slope == 0.0f ? 0.0f : y[i] * relu_slope) : y[i];
+#endif
+  }
+  output.values = Vector_pack(y);
+  UNROLL for (int i = 0; i < VEC; ++i) {
+    const TYPE stored = output.values.item[i];
+    output.mask |= (u32)(stored != 0 && stored != stored_limit) << i;
+  }
+#endif
+  return output;
+}
+#endif
+
+INLINE Output item_output(PARAMETERS, Item item, const Coefficients* coefficients, INDEX at) {
+  float x[VEC], other[VEC];
+  Vector_unpack(item.x, x);
+#if FORWARD
+#if HAS_ADD
+  Vector_unpack(Vector_load(src1 + at), other);
+#endif
+  UNROLL for (int i = 0; i < VEC; ++i) {
+    const Coefficients c = coefficients[i % CH];
+    x[i] = (x[i] - c.centre) * c.gain + c.bias;
+    if (HAS_ADD) x[i] += other[i];
+  }
+  return activate(ARGUMENTS, x);
+#else
+  Vector_unpack(item.dy, other);
+  UNROLL for (int i = 0; i < VEC; ++i) {
+    const Coefficients c = coefficients[i % CH];
+    x[i] = GIVEN ? other[i] * c.gain : other[i] * c.gain + ((x[i] - c.centre) * c.slope + c.bias);
+  }
+  Output output;
+  output.values = Vector_pack(x);
+  output.mask = 0;
+  return output;
+#endif
+}
+
+// Everything but OUTPUT. A mask of less than a byte is merged into a workspace that was zeroed.
+INLINE void store_extras(PARAMETERS, Item item, u32 mask, const int mask_bits, INDEX at) {
+#if FORWARD && HAS_MASK
+  if (mask_bits < 8) {
+    if (mask) atomic_or_u32((GLOBAL u32*)workspace + at / 32, mask << (u32)at % 32);
+  } else if (VEC == 8 || at % 8 == 0) {
+    workspace[at / 8] = mask;
+  }
+#elif !FORWARD && HAS_ADD
+  Vector_store(diff_src1 + at, item.dy);
+#endif
+}
+
+INLINE void item_finish(PARAMETERS, Item item, const Coefficients* coefficients, INDEX at) {
+  const Output output = item_output(ARGUMENTS, item, coefficients, at);
+  Vector_store(OUTPUT + at, output.values);
+  store_extras(ARGUMENTS, item, output.mask, VEC, at);
+}

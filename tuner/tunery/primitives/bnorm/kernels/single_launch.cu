@@ -1,0 +1,241 @@
+// One launch that reads the tensor once, as far as it fits on the chip. SPLITS blocks share a strip.
+// A thread sums its rows and keeps them: IN_SHARED in shared memory, IN_REGISTERS in registers.
+// The blocks then trade their sums, and write the outputs from what they kept. The STREAMED rows
+// that didn't fit are summed last and read again first, while L2 still holds them.
+//
+// icb       channels in a strip: wider reads longer runs of memory; narrower needs fewer blocks
+//           to agree, and lets a large tensor pass through the chip a few strips at a time
+// splits    blocks for each strip
+// sync      `cluster` trades sums through shared memory, quickly, among at most 16 blocks;
+//           `grid` trades them through global memory, among any number, in a cooperative launch
+// resident  blocks on each multiprocessor, which divide its registers and shared memory
+// regs      rows that a thread keeps in registers
+// evict     mark what won't be read again, so that L2 keeps the streamed rows
+
+#define TENSORS (FORWARD ? 1 : 2)
+#define STEP (SPLITS * ROW_THREADS) // rows between one row of a thread and its next
+#define FULL_STEPS (IN_SHARED + IN_REGISTERS + STREAMED)
+#define TAIL_ROWS (ROWS - FULL_STEPS * STEP) // shared evenly among the blocks, and kept in registers
+#define AHEAD MIN(IN_SHARED, MAX(2, 4096 / TENSORS / THREADS / RESIDENT_GROUPS))
+
+typedef CAT(bytes, VEC_BYTES) Raw;
+
+INLINE Item item_load_last(PARAMETERS, INDEX at) {
+  if (!EVICT) return item_load(ARGUMENTS, at);
+  Item item;
+  item.x.raw = __ldcs((const Raw*)(src + at));
+#if !FORWARD
+  item.dy.raw = __ldcs((const Raw*)(diff_dst + at));
+#endif
+  return item_masked(ARGUMENTS, item, at);
+}
+
+INLINE void start_copy(Raw* target, const TYPE* source) {
+#if VEC_BYTES == 16 && EVICT
+  u64 policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(
+                   (u32)__cvta_generic_to_shared(target)),
+               "l"(source), "l"(policy));
+#elif VEC_BYTES == 16
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"((u32)__cvta_generic_to_shared(target)),
+               "l"(source));
+#elif VEC_BYTES >= 4
+  asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"((u32)__cvta_generic_to_shared(target)),
+               "l"(source), "n"(VEC_BYTES));
+#else
+  *target = *(const Raw*)source;
+#endif
+}
+
+// A thread reads only the slots that it filled, so they need no barrier.
+INLINE Raw* slot(int row, int tensor) {
+  extern __shared__ __align__(16) u8 kept[];
+  return (Raw*)kept + (row * TENSORS + tensor) * THREADS + THREAD_ID;
+}
+
+INLINE void start_row(PARAMETERS, int row, INDEX at) {
+  if (row < IN_SHARED) {
+    start_copy(slot(row, 0), src + at);
+#if !FORWARD
+    start_copy(slot(row, 1), diff_dst + at);
+#endif
+  }
+  asm volatile("cp.async.commit_group;");
+}
+
+INLINE Item item_from_slots(int row) {
+  Item item;
+  item.x.raw = *slot(row, 0);
+  if (!FORWARD) item.dy.raw = *slot(row, 1);
+  return item;
+}
+
+// Stops the compiler from keeping the unpacked floats of the first pass, at twice the registers.
+INLINE void forget_unpacked(Item* item) {
+  UNROLL for (int i = 0; i < VEC_BYTES / 4; ++i) {
+    asm volatile("" : "+r"(item->x.word[i]));
+    if (!FORWARD) asm volatile("" : "+r"(item->dy.word[i]));
+  }
+}
+
+// Every thread of a warp calls this, as neighbours may join their halves of a mask byte.
+INLINE void emit(PARAMETERS, Item item, const Coefficients* coefficients, INDEX at, bool is_real) {
+  Output output = item_output(ARGUMENTS, item, coefficients, at);
+  if (MASK_BITS > VEC) output.mask |= shuffle_xor(output.mask, 1) << VEC;
+  if (!is_real) return;
+  if (EVICT) __stcs((Raw*)(OUTPUT + at), output.values.raw);
+  else Vector_store(OUTPUT + at, output.values);
+  store_extras(ARGUMENTS, item, output.mask, MASK_BITS, at);
+}
+
+#if CLUSTER > 1
+INLINE void trade_sums(PARAMETERS, u32 strip, u32 split, u32 turn, float* first, float* second) {
+  SHARED float2 offered[STRIP];
+  if (OWNS_CHANNEL) offered[THREAD_ID] = make_float2(*first, *second);
+  asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+  if (OWNS_CHANNEL) {
+    *first = *second = 0.0f;
+    UNROLL for (u32 peer = 0; peer < CLUSTER; ++peer) {
+      const float2 sums = *(const float2*)__cluster_map_shared_rank(offered + THREAD_ID, peer);
+      *first += sums.x;
+      *second += sums.y;
+    }
+  }
+}
+#elif SPLITS > 1
+// A block posts both sums of a channel as one word, which is never zero, and polls its peers'
+// words: one trip to L2 and back, with no counter or fence. Runs take turns on two sets of words,
+// and each run clears the other set.
+#define READERS MIN(THREADS / STRIP, SPLITS)
+INLINE void trade_sums(PARAMETERS, u32 strip, u32 split, u32 turn, float* first, float* second) {
+  SHARED float2 gathered[READERS * STRIP];
+  const u32 reader = THREAD_ID / STRIP;
+  volatile u64* words = mailboxes + (strip * 2 + turn) * SPLITS * STRIP + THREAD_ID % STRIP;
+  if (OWNS_CHANNEL) {
+    const u64 word = (u64)float_bits(*second) << 32 | float_bits(*first);
+    words[split * STRIP] = word ? word : 0x80000000u; // negative zero
+    mailboxes[((strip * 2 + 1 - turn) * SPLITS + split) * STRIP + THREAD_ID] = 0;
+  }
+  if (reader < READERS) {
+    float2 sums;
+    bool is_complete;
+    do {
+      sums = make_float2(0.0f, 0.0f);
+      is_complete = true;
+      UNROLL for (u32 i = 0; i < CEIL_DIV(SPLITS, READERS); ++i) {
+        const u32 peer = i * READERS + reader;
+        const u64 word = peer < SPLITS ? words[peer * STRIP] : 0x80000000u;
+        is_complete &= word != 0;
+        sums.x += bits_float((u32)word);
+        sums.y += bits_float((u32)(word >> 32));
+      }
+    } while (!is_complete);
+    gathered[THREAD_ID] = sums;
+  }
+  group_barrier();
+  if (STRIP < SUB_GROUP && THREAD_ID < SUB_GROUP) { // few channels, so many readers: add by warp
+    *first = *second = 0.0f;
+    for (u32 i = THREAD_ID; i < READERS * STRIP; i += SUB_GROUP) {
+      *first += gathered[i].x;
+      *second += gathered[i].y;
+    }
+    *first = sub_group_sum(*first, STRIP);
+    *second = sub_group_sum(*second, STRIP);
+  } else if (OWNS_CHANNEL) {
+    *first = *second = 0.0f;
+    UNROLL for (u32 i = 0; i < READERS; ++i) {
+      *first += gathered[i * STRIP + THREAD_ID].x;
+      *second += gathered[i * STRIP + THREAD_ID].y;
+    }
+  }
+}
+#endif
+
+INLINE void run_strip(PARAMETERS, u32 strip, u32 split, u32 turn) {
+  SHARED float shared_centres[STRIP], parts[PART_FLOATS];
+  SHARED Coefficients shared_coefficients[STRIP];
+  const u32 channel = OWNS_CHANNEL ? strip * STRIP + THREAD_ID : CHANNELS;
+  const INDEX column = column_offset(strip), top = split * ROW_THREADS + ROW_THREAD;
+#define AT(step) (column + ROW_OFFSET(top + (INDEX)(step) * STEP))
+  const INDEX tail_row = (INDEX)FULL_STEPS * STEP + split * TAIL_SHARE + ROW_THREAD;
+  const bool has_tail = TAIL_ROWS > 0 && ROW_THREAD < TAIL_SHARE && tail_row < ROWS;
+  const INDEX tail_at = column + ROW_OFFSET(has_tail ? tail_row : 0);
+
+  const Channel loaded = channel_load(ARGUMENTS, channel, 1);
+  Item held[MAX(IN_REGISTERS, 1)], tail = {};
+  if (has_tail) tail = item_load_last(ARGUMENTS, tail_at);
+  UNROLL for (int i = 0; i < IN_REGISTERS; ++i) held[i] = item_load_last(ARGUMENTS, AT(i));
+  UNROLL for (int i = 0; i < AHEAD; ++i) start_row(ARGUMENTS, i, AT(IN_REGISTERS + i));
+
+  float centres[CH], sums[2 * CH] = {};
+  SHARE_WITH_COLUMNS(shared_centres, loaded.centre, centres);
+  if (has_tail) item_add(tail, centres, sums);
+  UNROLL for (int i = 0; i < IN_REGISTERS; ++i) item_add(held[i], centres, sums);
+  _Pragma("unroll 2") for (int i = 0; i < IN_SHARED; ++i) {
+    start_row(ARGUMENTS, i + AHEAD, AT(IN_REGISTERS + i + AHEAD));
+    asm volatile("cp.async.wait_group %0;" ::"n"(AHEAD) : "memory");
+    const Item item = item_masked(ARGUMENTS, item_from_slots(i), AT(IN_REGISTERS + i));
+    if (!FORWARD && HAS_MASK) *slot(i, 1) = item.dy.raw;
+    item_add(item, centres, sums);
+  }
+  NO_UNROLL for (int done = 0; done < STREAMED; done += BATCH) {
+    Item items[BATCH];
+    UNROLL for (int i = 0; i < BATCH; ++i) {
+      items[i] = item_load(ARGUMENTS, AT(IN_REGISTERS + IN_SHARED + MIN(done + i, STREAMED - 1)));
+    }
+    UNROLL for (int i = 0; i < BATCH; ++i) {
+      if (done + i < STREAMED) item_add(items[i], centres, sums);
+    }
+  }
+
+  float first, second;
+  strip_totals(sums, parts, &first, &second);
+#if SPLITS > 1
+  trade_sums(ARGUMENTS, strip, split, turn, &first, &second);
+#endif
+  const Coefficients own = channel_finish(ARGUMENTS, channel, loaded, first, second, split == 0);
+  Coefficients coefficients[CH];
+  SHARE_WITH_COLUMNS(shared_coefficients, own, coefficients);
+#if CLUSTER > 1
+  asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
+#endif
+
+  const bool is_real = column_is_real(strip);
+  NO_UNROLL for (int left = STREAMED - 1; left >= 0; left -= BATCH) {
+    Item items[BATCH];
+    UNROLL for (int i = 0; i < BATCH; ++i) {
+      items[i] = item_load_last(ARGUMENTS, AT(IN_REGISTERS + IN_SHARED + MAX(left - i, 0)));
+    }
+    UNROLL for (int i = 0; i < BATCH; ++i) {
+      if (left - i >= 0)
+        emit(ARGUMENTS, items[i], coefficients, AT(IN_REGISTERS + IN_SHARED + left - i), is_real);
+    }
+  }
+  UNROLL for (int i = 0; i < IN_REGISTERS; ++i) {
+    forget_unpacked(held + i);
+    emit(ARGUMENTS, held[i], coefficients, AT(i), is_real);
+  }
+  if (TAIL_ROWS > 0) emit(ARGUMENTS, tail, coefficients, tail_at, is_real && has_tail);
+  _Pragma("unroll 4") for (int i = 0; i < IN_SHARED; ++i) {
+    emit(ARGUMENTS, item_from_slots(i), coefficients, AT(IN_REGISTERS + i), is_real);
+  }
+#if CLUSTER > 1
+  // A block's shared memory must outlive its peers' reads.
+  asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
+#endif
+}
+
+KERNEL {
+#if CLUSTER == 1 && SPLITS > 1
+  // Neighbouring blocks take neighbouring strips of the same rows.
+  const u32 turn = turns[GROUP_ID];
+  NO_UNROLL for (u32 wave = 0; wave < CEIL_DIV(STRIPS, TEAMS); ++wave) {
+    const u32 strip = wave * TEAMS + GROUP_ID % TEAMS;
+    if (STRIPS % TEAMS == 0 || strip < STRIPS) run_strip(ARGUMENTS, strip, GROUP_ID / TEAMS, turn);
+  }
+  if (THREAD_ID == 0) turns[GROUP_ID] = 1 - turn;
+#else
+  run_strip(ARGUMENTS, GROUP_ID / SPLITS, GROUP_ID % SPLITS, 0);
+#endif
+}

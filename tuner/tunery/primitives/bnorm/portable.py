@@ -1,0 +1,230 @@
+"""Batch norm for any device. The kernels say what each parameter trades."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple
+
+from tunery.codegen import Constants, Parameter, ceil_div, launch, reads, writes
+from tunery.device import Device
+from tunery.errors import ConfigError
+from tunery.plan import Fill, Launch, Plan, Scratch
+from tunery.primitives.bnorm import cost, source
+from tunery.primitives.bnorm.problem import BatchNorm
+from tunery.primitives.implementation import Implementation
+from tunery.records import Config
+
+_HEADERS = [source.KERNELS / name for name in ("formulas.h", "strip.h", "rows.h")]
+_MOST_ROWS = 4096  # for one work item: a longer sum in f32 loses digits
+_MOST_UNROLL = 8
+
+
+class Knobs(NamedTuple):
+    far: int = 0
+    icb: int = 32
+    mv: int = 8
+    sspb: int = 1
+    uspb: int = 1
+    uspu: int = 1
+    wg: int = 64
+    passes: int = 1
+    fuse: int = 0
+
+
+@dataclass(frozen=True)
+class Portable(Implementation[BatchNorm]):
+    """The same kernels serve each family of layouts, which has its own entry in the list."""
+
+    name: str
+    layouts: str
+    serves: Callable[[BatchNorm], bool]
+
+    def refusal(self, problem: BatchNorm, device: Device) -> str | None:
+        if not self.serves(problem):
+            return f"the layout is not {self.layouts}"
+        return source.view_refusal(problem)
+
+    def configs(self, problem: BatchNorm, device: Device) -> Iterator[Config]:
+        fitted = (_fit(problem, device, knobs) for knobs in _space(problem, device))
+        return (knobs._asdict() for knobs in dict.fromkeys(fitted))
+
+    def adapt(self, problem: BatchNorm, device: Device, wanted: Config) -> Config:
+        """Any positive values will do, listed or not. Missing ones come from the cost model."""
+        known = {name: value for name, value in wanted.items() if name in Knobs._fields}
+        if not all(isinstance(value, int) and value >= 0 for value in known.values()):
+            raise ConfigError(f"the parameters of {self.name} are whole numbers")
+        if len(known) < len(Knobs._fields):
+            listed = (
+                each
+                for each in self.configs(problem, device)
+                if each["fuse"] == known.get("fuse", 0)
+            )
+            best = min(listed, key=lambda each: self.expected_us(problem, device, each), default={})
+            known = {**best, **known}
+        return _fit(problem, device, _knobs(known))._asdict()
+
+    def expected_us(self, problem: BatchNorm, device: Device, config: Config) -> float:
+        knobs = _knobs(config)
+        tensor = source.view(problem, knobs.mv)
+        lanes = knobs.icb // tensor.ch
+        strips, row_threads = tensor.strips(lanes), knobs.wg // lanes
+        vector_bytes = tensor.vec * problem.dtype.size
+        efficiency = cost.access_efficiency(problem, tensor, lanes)
+
+        def walk_us(nbytes: float, rows_each: int) -> float:
+            groups = strips * ceil_div(tensor.rows, rows_each * row_threads)
+            in_flight = knobs.wg * min(knobs.uspu, rows_each) * vector_bytes
+            # Every group pays for its channels' coefficients, or for adding up its sums.
+            overhead = 1 + 1.5 / rows_each
+            return cost.stream_us(device, nbytes * overhead / efficiency, groups, in_flight)
+
+        summed = cost.summed_bytes(problem)
+        moved = problem.bytes_moved - cost.cached_bytes(device, summed)
+        if knobs.fuse:
+            rows_each = ceil_div(tensor.rows, row_threads)
+            return cost.launch_us(device) + walk_us(knobs.passes * summed + moved, rows_each)
+        total = cost.launch_us(device) + walk_us(moved, knobs.uspb)
+        if problem.reduces:
+            chunks = ceil_div(tensor.rows, knobs.sspb * row_threads)
+            merging = (1.7 if knobs.far else 2.0) * cost.launch_us(device) + chunks * 0.003
+            total += knobs.passes * (merging + walk_us(summed, knobs.sspb))
+        return total
+
+    def plan(self, problem: BatchNorm, device: Device, config: Config) -> Plan:
+        kernels = _Kernels(problem, device, _knobs(config))
+        plan = source.clear_workspace(problem, kernels.tensor.vec)
+        if kernels.knobs.fuse:
+            return plan + kernels.whole_strip()
+        passes = kernels.knobs.passes * problem.reduces
+        for number in range(passes):
+            plan += kernels.sum(number)
+        return plan + kernels.normalize(passes - 1)
+
+
+class _Kernels:
+    def __init__(self, problem: BatchNorm, device: Device, knobs: Knobs) -> None:
+        self.problem, self.device, self.knobs = problem, device, knobs
+        self.tensor = source.view(problem, knobs.mv)
+        self.lanes = knobs.icb // self.tensor.ch
+        self.strips = self.tensor.strips(self.lanes)
+
+    def whole_strip(self) -> Plan:
+        return Plan(
+            (self._launch("whole_strip", self.tensor.rows, {"PASSES": self.knobs.passes}, []),)
+        )
+
+    def sum(self, number: int) -> Plan:
+        """Pass `number`, which leaves `centres_<number>` and `sums_<number>`."""
+        width = 2 * self.strips * self.knobs.icb
+        centres, sums = (
+            Scratch(f"centres_{number}", 2 * width),
+            Scratch(f"sums_{number}", 4 * width),
+        )
+        chunk_rows = self._chunk_rows(self.knobs.sspb)
+        chunks = ceil_div(self.tensor.rows, chunk_rows)
+        gathers = chunks > 1 and not self.knobs.far
+        partial = Scratch(f"partial_sums_{number}", 4 * width * chunks) if gathers else sums
+        buffers = [writes("used_centres", "f32", centres.name), writes("sums", "f32", partial.name)]
+        if number:
+            buffers += [
+                reads(f"earlier_{name}", "f32", f"{name}_0") for name in ("centres", "sums")
+            ]
+        constants = {"SECOND_PASS": number, "ATOMIC": self.knobs.far}
+        summing = self._launch("sum", chunk_rows, constants, buffers)
+        if not gathers:
+            fills = (Fill(sums.name, sums.nbytes),) * self.knobs.far
+            return Plan((*fills, summing), (centres, sums))
+        gather = launch(
+            self.device,
+            [source.KERNELS / "gather.cl"],
+            {"WIDTH": width, "CHUNKS": chunks, "LANES": 8},
+            [reads("partial_sums", "f32", partial.name), writes("sums", "f32", sums.name)],
+            groups=ceil_div(width, 8),
+            threads=min(256 if self.device.is_gpu else 16, self.device.max_threads),
+        )
+        return Plan((summing, gather), (centres, sums, partial))
+
+    def normalize(self, last_pass: int) -> Plan:
+        buffers = [
+            reads("used_centres", "f32", f"centres_{last_pass}"),
+            reads("sums", "f32", f"sums_{last_pass}"),
+        ] * self.problem.reduces
+        return Plan((self._launch("normalize", self._chunk_rows(self.knobs.uspb), {}, buffers),))
+
+    def _chunk_rows(self, rows_each: int) -> int:
+        return rows_each * self.knobs.wg // self.lanes
+
+    def _launch(
+        self, name: str, chunk_rows: int, own: Constants, buffers: list[Parameter]
+    ) -> Launch:
+        shared = {"LANES": self.lanes, "BATCH": self.knobs.uspu, "CHUNK_ROWS": chunk_rows}
+        return launch(
+            self.device,
+            [*_HEADERS, source.KERNELS / f"{name}.cl"],
+            {**source.constants(self.problem, self.tensor), **shared, **own},
+            source.parameters(self.problem) + buffers,
+            groups=self.strips * ceil_div(self.tensor.rows, chunk_rows),
+            threads=self.knobs.wg,
+        )
+
+
+def _knobs(config: Config) -> Knobs:
+    return Knobs(**{name: int(value) for name, value in config.items()})
+
+
+def _space(problem: BatchNorm, device: Device) -> Iterator[Knobs]:
+    is_gpu = device.is_gpu
+    needs_byte = problem.is_forward and problem.has_workspace
+    narrow = 16 // problem.dtype.size if is_gpu else 1
+    for mv, wg in product(
+        {8, 8 if needs_byte else min(narrow, 8)}, (128, 256, 512) if is_gpu else (16, 64)
+    ):
+        tensor = source.view(problem, mv)
+        for lanes in tensor.lane_counts(min(32, wg // tensor.ch))[-5:]:
+            icb = lanes * tensor.ch
+            rows_each = ceil_div(tensor.rows * lanes, wg)
+            if problem.reduces and rows_each <= _MOST_ROWS:
+                for uspu, passes in ((4, 1), (8, 1), (4, 2)):
+                    yield Knobs(0, icb, mv, 1, 1, uspu, wg, passes, fuse=1)
+            per_unit = rows_each * tensor.strips(lanes) / device.compute_units
+            for groups, uspb, far in product(
+                (2, 4, 8), (4, 8, 16) if is_gpu else (32, 256), (0, 1)
+            ):
+                sspb = 4 * ceil_div(int(per_unit) + 1, 4 * groups)
+                yield Knobs(far, icb, mv, sspb, uspb, 4, wg)
+                if groups == 4:
+                    yield Knobs(far, icb, mv, sspb, uspb, 2, wg)
+                    yield Knobs(far, icb, mv, sspb, uspb, 4, wg, passes=2)
+
+
+def _fit(problem: BatchNorm, device: Device, knobs: Knobs) -> Knobs:
+    """The nearest knobs that work, with those that have no effect set to one value."""
+    tensor = source.view(problem, _power_of_two(min(knobs.mv, 8)))
+    sub_group = next(iter(device.sub_group_sizes), 1)
+    wg = _power_of_two(min(max(knobs.wg, knobs.icb, sub_group, tensor.ch), device.max_threads))
+    lanes = tensor.lane_counts(max(1, min(knobs.icb, wg) // tensor.ch))[-1]
+    # The partial sums, and five floats for each channel of the strip, are in local memory.
+    while 4 * lanes * tensor.ch * (2 * wg // max(lanes, sub_group) + 5) > device.shared_bytes:
+        wg //= 2
+        lanes = min(lanes, wg // tensor.ch)
+    rows_each = ceil_div(tensor.rows * lanes, wg)
+    most = min(rows_each, _MOST_ROWS)
+    fuse = bool(knobs.fuse) and problem.reduces and rows_each <= _MOST_ROWS
+    sums_apart = problem.reduces and not fuse
+    return Knobs(
+        far=int(
+            bool(knobs.far) and sums_apart and device.float_atomics and not problem.deterministic
+        ),
+        icb=lanes * tensor.ch,
+        mv=tensor.vec,
+        sspb=min(max(knobs.sspb, 1), most) if sums_apart else 1,
+        uspb=1 if fuse else min(max(knobs.uspb, 1), most),
+        uspu=min(max(knobs.uspu, 1), _MOST_UNROLL, most),
+        wg=wg,
+        passes=2 if knobs.passes > 1 and problem.is_forward and problem.reduces else 1,
+        fuse=int(fuse),
+    )
+
+
+def _power_of_two(most: int) -> int:
+    return 1 << max(most, 1).bit_length() - 1
