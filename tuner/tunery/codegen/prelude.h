@@ -110,6 +110,7 @@ typedef struct {
 #define atomic_add_f32 atomicAdd
 
 #if NVIDIA_SM
+#pragma nv_diag_suppress 177 // unused functions, which would bury errors in the log
 #define shuffle_xor(value, mask) __shfl_xor_sync(0xffffffffu, value, mask)
 #define shuffle_from(value, lane) __shfl_sync(0xffffffffu, value, lane)
 #else

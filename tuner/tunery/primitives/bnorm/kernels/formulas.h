@@ -14,7 +14,7 @@ typedef struct {
 } Channel;
 
 // Forward, y = d * gain + bias. Backward, dx = dy * gain + d * slope + bias.
-typedef struct {
+typedef struct __attribute__((aligned(16))) {
   float centre, gain, bias, slope;
 } Coefficients;
 

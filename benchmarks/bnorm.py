@@ -1,0 +1,171 @@
+"""Batch-norm winners beside PyTorch eager, torch.compile and a copy, on an NVIDIA GPU.
+
+python -m benchmarks.bnorm [--budget SECONDS] [--table FILE]
+"""
+
+import argparse
+import multiprocessing
+import os
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from benchmarks.harness import Gpu, is_behind, report, time_calls, time_copy
+from tunery.formats.table import write_table
+from tunery.primitives import parse_problem
+from tunery.search.tuning import Request
+
+SHAPES = [
+    *("mb32ic64ih112", "mb32ic64ih56", "mb32ic256ih56", "mb32ic128ih28", "mb32ic512ih28"),
+    *("mb32ic256ih14", "mb32ic1024ih14", "mb32ic512ih7", "mb32ic2048ih7", "mb256ic256ih56"),
+]
+FUSED = "--dir=FWD_D --dt=bf16 --flags=CHR"
+PLAIN = [
+    f"--dir={direction} --dt={dtype} --flags=CH"
+    for direction in ("FWD_D", "BWD_DW")
+    for dtype in ("bf16", "f16", "f32")
+]
+EPS = 1e-5
+
+
+class Row(NamedTuple):
+    options: str
+    shape: str
+    ours: float
+    eager: float
+    compiled: float
+    floor: float
+
+
+def problem_text(options, shape):
+    return f"bnorm {options} --tag=nhwc {shape}eps{EPS}"
+
+
+def eager_forward(src, scale, shift):
+    """What `F.batch_norm` runs, cuDNN where PyTorch chooses it, with what backward needs."""
+    return torch._batch_norm_impl_index(src, scale, shift, None, None, True, 0.1, EPS, True)
+
+
+def eager_backward(diff_dst, src, scale, mean, inverse, reserve, implementation):
+    return torch.ops.aten._batch_norm_impl_index_backward(
+        *(implementation, src, diff_dst, scale, None, None, mean, inverse),
+        *(True, EPS, [True] * 3, reserve),
+    )
+
+
+def traced_forward(src, scale, shift):
+    return torch.native_batch_norm(src, scale, shift, None, None, True, 0.1, EPS)
+
+
+def traced_backward(diff_dst, src, scale, mean, inverse, reserve, implementation):
+    return torch.ops.aten.native_batch_norm_backward(
+        diff_dst, src, scale, None, None, mean, inverse, True, EPS, [True] * 3
+    )
+
+
+def with_relu(forward):
+    def fused(*args):
+        dst, mean, inverse, *_ = forward(*args)
+        return dst.relu_(), mean, inverse
+
+    return fused
+
+
+def peer_arguments(problem):
+    dtype = getattr(torch, problem.dtype.numpy_name)
+    src = torch.empty(problem.shape, dtype=dtype, device="cuda", memory_format=torch.channels_last)
+    scale, shift = (torch.rand(problem.channels, device="cuda") for _ in range(2))
+    if problem.is_forward:
+        return src.normal_(), scale, shift
+    return torch.randn_like(src), src, scale, *eager_forward(src.normal_(), scale, shift)[1:]
+
+
+def share_gpu(lock):
+    """Peers compile in parallel processes, which take turns whenever they use the GPU."""
+    from torch._inductor.runtime.benchmarking import benchmarker
+
+    def alone(*args, measure=benchmarker.benchmark_gpu, **kwargs):
+        with lock:
+            return measure(*args, **kwargs)
+
+    global gpu_lock
+    gpu_lock, benchmarker.benchmark_gpu = lock, alone
+    torch._inductor.config.compile_threads = 1
+    torch.set_num_threads(1)
+
+
+def time_peers(text):
+    problem = parse_problem(text)
+    peers = (
+        (eager_forward, traced_forward) if problem.is_forward else (eager_backward, traced_backward)
+    )
+    eager, traced = map(with_relu, peers) if problem.has_relu else peers
+    torch.compiler.reset()
+    compiled = torch.compile(traced, mode="max-autotune-no-cudagraphs", dynamic=False)
+    with gpu_lock:
+        arguments = peer_arguments(problem)
+        torch.cuda.synchronize()
+    compiled(*arguments)
+    with gpu_lock:
+        times = [
+            time_calls(
+                lambda peer=peer: partial(peer, *peer_arguments(problem)), problem.bytes_moved
+            )
+            for peer in (eager, compiled)
+        ]
+        del arguments
+        torch.cuda.empty_cache()
+    return times
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--budget", type=float, default=1.0, help="seconds of search a problem")
+    parser.add_argument("--table", type=Path, help="write the winners here, as a lookup table")
+    arguments = parser.parse_args()
+    cases = [(options, shape) for options in (FUSED, *PLAIN) for shape in SHAPES]
+    texts = [problem_text(*case) for case in cases]
+
+    context = multiprocessing.get_context("spawn")
+    cores = len(os.sched_getaffinity(0))
+    with ProcessPoolExecutor(cores, context, share_gpu, (context.RLock(),)) as pool:
+        peers = list(pool.map(time_peers, texts))
+
+    gpu, rows, results = Gpu(), [], []
+    print(
+        f"{gpu.device.model}, PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}"
+    )
+    print(f"{'µs':50} {'stored':>8} {'Tunery':>8} {'eager':>8} {'compiled':>8} {'copy':>8}")
+    for case, text, peer_times in zip(cases, texts, peers, strict=True):
+        result, _ = gpu.tune(Request(text, arguments.budget))
+        row = Row(*case, gpu.time_winner(result), *peer_times, time_copy(parse_problem(text)))
+        times = " ".join(f"{time:8.1f}" for time in (result.time_us, *row[2:]))
+        print(f"{row.options:35} {row.shape:14} {times}  {result.candidate}", flush=True)
+        rows.append(row)
+        results.append(result)
+    if arguments.table:
+        arguments.table.write_text(write_table(results, {gpu.device.name: gpu.device.architecture}))
+
+    fused = [row for row in rows if row.options == FUSED]
+    plain = [row for row in rows if row.options != FUSED]
+    holds = report(
+        {
+            "bf16 forward + ReLU, against eager": ([r.eager / r.ours for r in fused], 4.0),
+            "bf16 forward + ReLU, against compiled": ([r.compiled / r.ours for r in fused], 1.7),
+            "both directions, against the fastest peer": (
+                [min(r.eager, r.compiled) / r.ours for r in plain],
+                1.5,
+            ),
+        }
+    )
+    behind = [row for row in rows if is_behind(row.ours, min(row.eager, row.compiled))]
+    print(f"behind a peer: {behind or 'none'}")
+    return 0 if holds and not behind else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
