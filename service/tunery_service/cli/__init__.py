@@ -1,0 +1,33 @@
+"""The `tunery` command. Each module is one command, and imports what is slow when it runs."""
+
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from tunery.errors import InputError, TuneryError
+from tunery_service.cli.output import notice
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.callback()
+def _tunery() -> None:
+    """Find the fastest correct kernel for each problem on each GPU, and remember it."""
+
+
+# Commands, in the order that --help lists them.
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Exits with 2 on bad input, 1 on any other failure, and 130 on Ctrl-C."""
+    try:
+        app(arguments, prog_name="tunery")
+    except TuneryError as error:
+        notice(f"error: {error}")
+        sys.exit(2 if isinstance(error, InputError) else 1)

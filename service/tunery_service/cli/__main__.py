@@ -1,0 +1,3 @@
+from tunery_service.cli import main
+
+main()
