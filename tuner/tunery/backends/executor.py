@@ -6,7 +6,7 @@ from typing import Any
 from tunery.backends import libraries
 from tunery.backends.base import Backend, Buffer, Runner, Stream
 from tunery.backends.compiler import Compiler
-from tunery.plan import Fill, Launch, Plan, Step
+from tunery.plan import Fill, Launch, Plan, Scratch, Step
 
 # By name: a buffer's handle, or a NumPy scalar.
 Bindings = Mapping[str, Any]
@@ -22,9 +22,9 @@ class Executable:
             compiler.submit(kernel)
         self._steps = [self._load(step, compiler) for step in plan.steps]
 
-    def new_scratch(self) -> dict[str, Any]:
-        """Bindings for the plan's scratch. Runs that may overlap each need their own."""
-        buffers = {each: self._backend.allocate(each.nbytes) for each in self.plan.scratch}
+    def new_scratch(self, part: Sequence[Scratch] = ()) -> dict[str, Any]:
+        """Bindings for all the scratch, or a part. Runs that may overlap each need their own."""
+        buffers = {each: self._backend.allocate(each.nbytes) for each in part or self.plan.scratch}
         for scratch, buffer in buffers.items():
             if scratch.persistent:
                 self._backend.fill(buffer, 0)
