@@ -1,0 +1,215 @@
+"""benchdnn batch files, and Tunery's problem texts, which are a line of one."""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from tunery.errors import InputError
+from tunery.formats.text import decoded, opened, place_in, whole_text
+from tunery.formats.workload import Finding, Mention, Notice, Skipped, located
+from tunery.primitives import MAX_PROBLEM_TEXT, kind_of, kinds, problem_type
+from tunery.primitives.syntax import split_name
+
+MAX_INCLUDES = 2_000
+MAX_INCLUDE_DEPTH = 32
+
+# These steer benchdnn itself, or the library's choice among its own kernels.
+_IGNORED = frozenset(
+    (
+        *("allow-enum-tags-only", "attr-same-pd-check", "attr-scratchpad", "canonical"),
+        *("check-alg", "check-ref-impl", "cold-cache", "cpu-isa-hints", "ctx-exe", "ctx-init"),
+        *("debug-check-ws", "engine", "execution-mode", "fast-ref", "fast-ref-gpu"),
+        *("fix-times-per-prb", "global-impl", "global-skip-impl", "impl", "max-ms-per-prb"),
+        *("mem-check", "memory-kind", "mode", "mode-modifier", "num-streams", "perf-template"),
+        *("repeats-per-prb", "skip-impl", "start", "stream-kind", "summary", "verbose"),
+    )
+)
+# Options that change the result in ways that no kind covers, each with its harmless value.
+_NOT_COVERED = {"attr-dropout": "", "attr-rounding-mode": "", "cross-engine": "none"}
+_TRANSLATED = ("cfg", "attr-oscale", "attr-acc-mode", "attr-fpmath")
+_OTHER_DRIVERS = frozenset(
+    (
+        *("binary", "brgemm", "concat", "deconv", "eltwise", "gnorm", "graph", "ip", "lnorm"),
+        *("lrn", "matmul", "pool", "prelu", "reduction", "resampling", "rnn", "sdpa", "shuffle"),
+        *("softmax", "sum", "zeropad"),
+    )
+)
+_PROGRAM = re.compile(r"(.*[/\\])?benchdnn(\.exe)?")
+_VERBOSITY = re.compile(r"-v[0-9]+")
+_TYPE = re.compile(r"bf16|f16|f32|f64|s32|s8|u8")
+
+
+def read_batch(content: str, name: str, folder: Path | None = None) -> Iterator[Finding]:
+    """With no `folder` to look in, `--batch` is refused."""
+    reader = _Reader(folder)
+    yield from reader.read(content, name, including=())
+    if not reader.has_problem:
+        last = content.split()[-1:] or [None]
+        raise InputError("no problem is given, such as mb32ic64ih56", last[0], name or None)
+
+
+def translate(kind: str, options: Mapping[str, str], descriptor: str, place: str) -> list[Finding]:
+    """A mention of a problem in today's options, or the reason why it is skipped."""
+    options = dict(options)
+    findings: list[Finding] = []
+    for name, harmless in _NOT_COVERED.items():
+        values = options.pop(name, "").split(",")
+        for value in sorted(set(values) - {"", harmless}):
+            text = f"{kind} --{name}={value} {descriptor}"
+            findings.append(Skipped(text, f"Tunery doesn't cover --{name}", place))
+        if not {"", harmless} & set(values):
+            return findings
+    if configs := options.pop("cfg", ""):
+        options["dt"] = ",".join(_types_of(config) for config in configs.split(","))
+    if output_scales := options.pop("attr-oscale", ""):
+        argument = "wei" if kind == "conv" else "src"
+        scales = (_input_scale(argument, each) for each in output_scales.split(","))
+        options["attr-scales"] = ",".join(scales)
+        findings.append(
+            Notice(f"oneDNN 2's output scale of a {kind} is read as its {argument} scale")
+        )
+    return [*findings, Mention(kind, options, descriptor, place)]
+
+
+class _Reader:
+    """The state that a file shares with the files that it includes."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self.has_problem = False
+        self._folders = [] if folder is None else [folder, Path()]
+        self._includes = 0
+        self._options: dict[str, str] = {}
+        self._driver = ""
+        self._is_one_text = False  # the driver and options end with the next descriptor
+
+    def read(self, content: str, name: str, including: tuple[Path, ...]) -> Iterator[Finding]:
+        for token, line in _tokens(content):
+            place = place_in(name, line)
+            with located(place):
+                if token.startswith("--batch="):
+                    yield from self._include(token, including)
+                elif token.startswith("--"):
+                    yield from self._option(token)
+                elif token in _OTHER_DRIVERS or _is_kind(token):
+                    self._options, self._driver, self._is_one_text = {}, token, True
+                elif _PROGRAM.fullmatch(token):
+                    self._options, self._driver = {}, ""
+                elif not _VERBOSITY.fullmatch(token):
+                    yield from self._problem(token, place)
+
+    def _option(self, token: str) -> Iterator[Finding]:
+        name, equals, value = token[2:].partition("=")
+        if len(token) > MAX_PROBLEM_TEXT:
+            raise InputError(f"an option stops at {MAX_PROBLEM_TEXT} characters", token)
+        if token == "--reset":
+            self._options = {}
+        elif not equals and (name in _OTHER_DRIVERS or _is_kind(name)):
+            if self._driver not in ("", name):
+                self._options = {}
+            self._driver, self._is_one_text = name, False
+        elif not equals:
+            raise InputError("an option is written --name=value", token)
+        elif name == "match":
+            yield Notice("--match is ignored: every problem of the file is read")
+        elif name not in _IGNORED and self._driver not in _OTHER_DRIVERS:
+            if name not in (*_TRANSLATED, *_NOT_COVERED) and not _is_option(name):
+                raise InputError("unknown option", token)
+            # A shell would have removed the quotes from a command line that is pasted here.
+            self._options[name] = value.strip("'\"")
+
+    def _problem(self, token: str, place: str) -> Iterator[Finding]:
+        self.has_problem = True
+        descriptor, names, count = _split_names(token)
+        if len(descriptor) > MAX_PROBLEM_TEXT:
+            raise InputError(f"a descriptor stops at {MAX_PROBLEM_TEXT} characters", token)
+        if self._driver in _OTHER_DRIVERS:
+            reason = f"Tunery has no {self._driver} primitive"
+            yield Skipped(f"{self._driver} {descriptor}", reason, place, count)
+        else:
+            kind = self._driver or _kind_of(descriptor, token)
+            for found in translate(kind, self._options, descriptor, place):
+                if isinstance(found, Mention):
+                    found = Mention(kind, found.options, descriptor, place, count, names)
+                yield found
+        if self._is_one_text:
+            self._options, self._driver, self._is_one_text = {}, "", False
+
+    def _include(self, token: str, including: tuple[Path, ...]) -> Iterator[Finding]:
+        if not self._folders:
+            raise InputError("an upload can include no file; paste that file's lines in", token)
+        candidates = (folder / token.removeprefix("--batch=") for folder in self._folders)
+        path = next((each for each in candidates if each.is_file()), None)
+        if path is None:
+            raise InputError("no such file beside this one or in the working folder", token)
+        if path.resolve() in including:
+            raise InputError("the file includes itself, directly or through others", token)
+        self._includes += 1
+        if self._includes > MAX_INCLUDES or len(including) >= MAX_INCLUDE_DEPTH:
+            cause = f"includes stop at {MAX_INCLUDES:,} in all, and {MAX_INCLUDE_DEPTH} deep"
+            raise InputError(cause, token)
+        with opened(path) as stream:
+            content = whole_text(decoded(stream), str(path))
+        self._folders.insert(0, path.parent)
+        yield from self.read(content, str(path), (*including, path.resolve()))
+        self._folders.append(self._folders.pop(0))
+
+
+def _tokens(content: str) -> Iterator[tuple[str, int]]:
+    """Each token, with comments dropped and continuations glued, and the line where it starts."""
+    held: list[str] = []
+    is_glued, start = False, 0
+    for number, line in enumerate(content.split("\n"), start=1):
+        for word in line.split():
+            if word.startswith("#"):
+                break
+            # A lone backslash continues a list. After anything else it is a shell's.
+            if word == "\\":
+                is_glued = is_glued or (bool(held) and held[-1][-1:] in ",+:=")
+                continue
+            if held and (not is_glued or word.startswith("--")):
+                yield "".join(held), start
+                held = []
+            start = start if held else number
+            held.append(word.removesuffix("\\"))
+            is_glued = word.endswith("\\")
+    if held:
+        yield "".join(held), start
+
+
+def _split_names(token: str) -> tuple[str, tuple[str, ...], int]:
+    """Traces join the names of equal layers, each with its count: `n"a*3&b*2"`."""
+    descriptor = split_name(token)[0]
+    parts = [split_name("n" + part) for part in token.partition("n")[2].split("&")]
+    names = tuple(name[:200] for _, name, _ in parts if name)
+    return descriptor, names, sum(count for _, _, count in parts)
+
+
+def _kind_of(descriptor: str, token: str) -> str:
+    try:
+        return kind_of(descriptor)
+    except InputError as error:
+        raise InputError(error.cause, token) from None
+
+
+def _is_kind(word: str) -> bool:
+    return word.isidentifier() and word in kinds()
+
+
+def _is_option(name: str) -> bool:
+    return any(name in problem_type(kind).option_names for kind in kinds())
+
+
+def _types_of(config: str) -> str:
+    types = _TYPE.findall(config)
+    if "".join(types) != config:
+        raise InputError("one type or three were expected, such as u8s8u8", f"--cfg={config}")
+    return ":".join(types)
+
+
+def _input_scale(argument: str, output_scale: str) -> str:
+    policy, _, value = output_scale.partition(":")
+    if policy in ("", "none"):
+        return ""
+    if policy in ("common", "0"):
+        return f"{argument}:common:{value.removesuffix('*') or '*'}"
+    return f"{argument}:{'per_oc' if argument == 'wei' else policy}"
