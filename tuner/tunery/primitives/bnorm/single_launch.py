@@ -14,9 +14,13 @@ from tunery.primitives.implementation import Implementation
 from tunery.records import Config
 
 _SOURCES = [source.KERNELS / name for name in ("formulas.h", "strip.h", "single_launch.cu")]
+# The compiler delays loads through restricted pointers until after a barrier, which exposes their
+# latency a second time.
+_LOADED_EARLY = ("src", "diff_dst", "scale", "shift", "mean", "variance")
 _WARP = 32
 _REGISTER_FILE = 65536
 _RESERVED_SHARED_BYTES = 1024  # the driver's, for each block
+_MOST_STATIC_BYTES = 48 * 1024
 _MOST_ROWS = 4096  # for one thread: a longer sum in f32 loses digits
 _MOST_POLLED_WORDS = 24  # for one thread
 
@@ -59,12 +63,17 @@ class _Split:
         return max(2, min(8, 49152 // (self.item_bytes * self.threads * self.resident)))
 
     @property
-    def shared_capacity(self) -> int:
+    def static_shared_bytes(self) -> int:
         strip = self.lanes * self.tensor.ch
-        parts = 2 * strip * self.threads // max(self.lanes, _WARP)
-        fixed = 4 * (parts + 7 * strip + 2 * self.threads * self.is_grid) + 64
+        parts = 2 * strip * self.threads // _WARP
+        traded = self.threads if self.is_grid else self.splits * strip
+        return 4 * (parts + 5 * strip + 2 * traded) + 64
+
+    @property
+    def shared_capacity(self) -> int:
         each = (self.device.shared_bytes + _RESERVED_SHARED_BYTES) // self.resident
-        return max(0, each - _RESERVED_SHARED_BYTES - fixed) // (self.item_bytes * self.threads)
+        free = each - _RESERVED_SHARED_BYTES - self.static_shared_bytes
+        return max(0, free) // (self.item_bytes * self.threads)
 
     def register_capacity(self, streams: bool) -> int:
         available = min(255, _REGISTER_FILE // (self.threads * self.resident) // 8 * 8)
@@ -153,7 +162,7 @@ class SingleLaunch(Implementation[BatchNorm]):
             device,
             _SOURCES,
             constants,
-            source.parameters(problem) + buffers * split.is_grid,
+            source.parameters(problem, _LOADED_EARLY) + buffers * split.is_grid,
             groups=groups,
             threads=split.threads,
             shared_bytes=in_shared * split.item_bytes * split.threads,
@@ -180,7 +189,7 @@ def _splits(problem: BatchNorm, device: Device) -> Iterator[_Split]:
     clusters = {90: (1, 2, 4, 8, 16), 100: (1, 2, 4, 8, 16)}.get(device.compute_capability, (1,))
     for threads, lanes in product((128, 256, 512, 1024), tensor.lane_counts(_WARP)[-5:]):
         strips, strip = tensor.strips(lanes), lanes * tensor.ch
-        if strip > threads or 8 * strip * threads // _WARP > 32768:
+        if strip > threads:
             continue
         most_splits = max(1, 2 * tensor.rows * lanes // threads)  # half a row for each thread
         residents = [each for each in (1, 2, 4, 8) if each * threads <= 1024]
@@ -204,5 +213,5 @@ def _splits(problem: BatchNorm, device: Device) -> Iterator[_Split]:
                     break
         for splits, resident, is_grid in dict.fromkeys(found):
             split = _Split(problem, device, tensor, threads, lanes, splits, resident, is_grid)
-            if split.steps <= _MOST_ROWS:
+            if split.steps <= _MOST_ROWS and split.static_shared_bytes <= _MOST_STATIC_BYTES:
                 yield split

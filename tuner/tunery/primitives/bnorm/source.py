@@ -1,5 +1,6 @@
 """What all of batch norm's kernels are given: the problem's constants and parameters."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from math import gcd, prod
@@ -98,8 +99,9 @@ def constants(problem: BatchNorm, tensor: View) -> Constants:
     }
 
 
-def parameters(problem: BatchNorm) -> list[Parameter]:
+def parameters(problem: BatchNorm, unrestricted: Iterable[str] = ()) -> list[Parameter]:
     shared = {name for t in problem.tensors if t.overwrites for name in (t.name, t.overwrites)}
+    shared.update(unrestricted)
     pointers = [
         (reads if each.role is Role.INPUT else writes)(
             each.name, each.dtype, shared=each.name in shared

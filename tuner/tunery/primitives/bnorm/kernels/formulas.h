@@ -99,10 +99,18 @@ INLINE Coefficients channel_finish(PARAMETERS, u32 channel, Channel loaded, floa
   return result;
 }
 
-// Zeroes the gradient where the ReLU was closed.
-INLINE Item item_masked(PARAMETERS, Item item, INDEX at) {
+// Backward, a vector's bits of the workspace, lowest first.
+INLINE u32 mask_load(PARAMETERS, INDEX at) {
 #if !FORWARD && HAS_MASK
-  const u32 mask = workspace[at / 8] >> (VEC == 8 ? 0 : (u32)at % 8);
+  return workspace[at / 8] >> (VEC == 8 ? 0 : (u32)at % 8);
+#else
+  return 0;
+#endif
+}
+
+// Zeroes the gradient where the ReLU was closed.
+INLINE Item item_masked(Item item, u32 mask) {
+#if !FORWARD && HAS_MASK
 #if VEC_BYTES == 2 * VEC && VEC > 1
   // The first product moves a pair's two bits to the bottoms of a word's halves.
   UNROLL for (int i = 0; i < VEC / 2; ++i) {
@@ -122,7 +130,7 @@ INLINE Item item_load(PARAMETERS, INDEX at) {
 #if !FORWARD
   item.dy = Vector_load(diff_dst + at);
 #endif
-  return item_masked(ARGUMENTS, item, at);
+  return item_masked(item, mask_load(ARGUMENTS, at));
 }
 
 // `sums` holds the CH first sums, then the CH second ones.

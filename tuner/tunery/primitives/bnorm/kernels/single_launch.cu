@@ -16,7 +16,7 @@
 #define STEP (SPLITS * ROW_THREADS) // rows between one row of a thread and its next
 #define FULL_STEPS (IN_SHARED + IN_REGISTERS + STREAMED)
 #define TAIL_ROWS (ROWS - FULL_STEPS * STEP) // shared evenly among the blocks, and kept in registers
-#define AHEAD MIN(IN_SHARED, MAX(2, 4096 / TENSORS / THREADS / RESIDENT_GROUPS))
+#define AHEAD MIN(IN_SHARED, MIN(12, MAX(2, 4096 / TENSORS / THREADS / RESIDENT_GROUPS)))
 
 typedef CAT(bytes, VEC_BYTES) Raw;
 
@@ -27,21 +27,22 @@ INLINE Item item_load_last(PARAMETERS, INDEX at) {
 #if !FORWARD
   item.dy.raw = __ldcs((const Raw*)(diff_dst + at));
 #endif
-  return item_masked(ARGUMENTS, item, at);
+  return item_masked(item, mask_load(ARGUMENTS, at));
 }
+
+INLINE u32 shared_address(const void* pointer) { return (u32)__cvta_generic_to_shared(pointer); }
 
 INLINE void start_copy(Raw* target, const TYPE* source) {
 #if VEC_BYTES == 16 && EVICT
   u64 policy;
   asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(
-                   (u32)__cvta_generic_to_shared(target)),
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(shared_address(target)),
                "l"(source), "l"(policy));
 #elif VEC_BYTES == 16
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"((u32)__cvta_generic_to_shared(target)),
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(target)),
                "l"(source));
 #elif VEC_BYTES >= 4
-  asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"((u32)__cvta_generic_to_shared(target)),
+  asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(shared_address(target)),
                "l"(source), "n"(VEC_BYTES));
 #else
   *target = *(const Raw*)source;
@@ -54,14 +55,18 @@ INLINE Raw* slot(int row, int tensor) {
   return (Raw*)kept + (row * TENSORS + tensor) * THREADS + THREAD_ID;
 }
 
-INLINE void start_row(PARAMETERS, int row, INDEX at) {
+// Starts a row on its way to its slots, and gives its mask.
+INLINE u32 start_row(PARAMETERS, int row, INDEX at) {
+  u32 mask = 0;
   if (row < IN_SHARED) {
     start_copy(slot(row, 0), src + at);
 #if !FORWARD
     start_copy(slot(row, 1), diff_dst + at);
 #endif
+    mask = mask_load(ARGUMENTS, at);
   }
   asm volatile("cp.async.commit_group;");
+  return mask;
 }
 
 INLINE Item item_from_slots(int row) {
@@ -90,31 +95,65 @@ INLINE void emit(PARAMETERS, Item item, const Coefficients* coefficients, INDEX 
 }
 
 #if CLUSTER > 1
+// A block sends its sums into every peer's inbox, and waits on a barrier that counts the bytes
+// arriving in its own. A cluster-wide barrier here would wait for a device-wide fence.
+SHARED u64 inbox_filled;
+
+INLINE void open_inbox() {
+  if (THREAD_ID == 0) {
+    const u32 filled = shared_address(&inbox_filled);
+    asm volatile("mbarrier.init.shared.b64 [%0], 1;"
+                 "mbarrier.arrive.expect_tx.relaxed.cta.shared.b64 _, [%0], %1;"
+                 "fence.mbarrier_init.release.cluster;" ::"r"(filled),
+                 "n"(CLUSTER * STRIP * 8)
+                 : "memory");
+  }
+  __syncwarp();
+  asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
+}
+
 INLINE void trade_sums(PARAMETERS, u32 strip, u32 split, u32 turn, float* first, float* second) {
-  SHARED float2 offered[STRIP];
-  if (OWNS_CHANNEL) offered[THREAD_ID] = make_float2(*first, *second);
-  asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
-  if (OWNS_CHANNEL) {
-    *first = *second = 0.0f;
-    UNROLL for (u32 peer = 0; peer < CLUSTER; ++peer) {
-      const float2 sums = *(const float2*)__cluster_map_shared_rank(offered + THREAD_ID, peer);
-      *first += sums.x;
-      *second += sums.y;
-    }
+  SHARED float2 inbox[CLUSTER * STRIP];
+  asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); // every inbox is open
+  if (!OWNS_CHANNEL) return;
+  const u32 filled = shared_address(&inbox_filled);
+  const u64 word = (u64)float_bits(*second) << 32 | float_bits(*first);
+  UNROLL for (u32 peer = 0; peer < CLUSTER; ++peer) {
+    asm volatile("{ .reg .u32 place, barrier;"
+                 "mapa.shared::cluster.u32 place, %0, %3;"
+                 "mapa.shared::cluster.u32 barrier, %1, %3;"
+                 "st.async.shared::cluster.mbarrier::complete_tx::bytes.b64 [place], %2, [barrier];"
+                 "}" ::"r"(shared_address(inbox + split * STRIP + THREAD_ID)),
+                 "r"(filled), "l"(word), "r"(peer)
+                 : "memory");
+  }
+  for (u32 is_full = 0; !is_full;) {
+    asm volatile("{ .reg .pred full; mbarrier.try_wait.parity.shared.b64 full, [%1], 0;"
+                 "selp.u32 %0, 1, 0, full; }"
+                 : "=r"(is_full)
+                 : "r"(filled)
+                 : "memory");
+  }
+  *first = *second = 0.0f;
+  UNROLL for (u32 peer = 0; peer < CLUSTER; ++peer) {
+    *first += inbox[peer * STRIP + THREAD_ID].x;
+    *second += inbox[peer * STRIP + THREAD_ID].y;
   }
 }
 #elif SPLITS > 1
 // A block posts both sums of a channel as one word, which is never zero, and polls its peers'
 // words: one trip to L2 and back, with no counter or fence. Runs take turns on two sets of words,
 // and each run clears the other set.
+#define NEGATIVE_ZERO 0x80000000ull
 #define READERS MIN(THREADS / STRIP, SPLITS)
 INLINE void trade_sums(PARAMETERS, u32 strip, u32 split, u32 turn, float* first, float* second) {
   SHARED float2 gathered[READERS * STRIP];
   const u32 reader = THREAD_ID / STRIP;
-  volatile u64* words = mailboxes + (strip * 2 + turn) * SPLITS * STRIP + THREAD_ID % STRIP;
+  u64* words = mailboxes + (strip * 2 + turn) * SPLITS * STRIP + THREAD_ID % STRIP;
   if (OWNS_CHANNEL) {
     const u64 word = (u64)float_bits(*second) << 32 | float_bits(*first);
-    words[split * STRIP] = word ? word : 0x80000000u; // negative zero
+    asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(words + split * STRIP),
+                 "l"(word ? word : NEGATIVE_ZERO));
     mailboxes[((strip * 2 + 1 - turn) * SPLITS + split) * STRIP + THREAD_ID] = 0;
   }
   if (reader < READERS) {
@@ -125,7 +164,9 @@ INLINE void trade_sums(PARAMETERS, u32 strip, u32 split, u32 turn, float* first,
       is_complete = true;
       UNROLL for (u32 i = 0; i < CEIL_DIV(SPLITS, READERS); ++i) {
         const u32 peer = i * READERS + reader;
-        const u64 word = peer < SPLITS ? words[peer * STRIP] : 0x80000000u;
+        u64 word = NEGATIVE_ZERO;
+        if (peer < SPLITS)
+          asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(word) : "l"(words + peer * STRIP));
         is_complete &= word != 0;
         sums.x += bits_float((u32)word);
         sums.y += bits_float((u32)(word >> 32));
@@ -164,20 +205,29 @@ INLINE void run_strip(PARAMETERS, u32 strip, u32 split, u32 turn) {
 
   const Channel loaded = channel_load(ARGUMENTS, channel, 1);
   Item held[MAX(IN_REGISTERS, 1)], tail = {};
-  if (has_tail) tail = item_load_last(ARGUMENTS, tail_at);
+  if (TAIL_ROWS > 0) tail = item_load_last(ARGUMENTS, tail_at);
   UNROLL for (int i = 0; i < IN_REGISTERS; ++i) held[i] = item_load_last(ARGUMENTS, AT(i));
-  UNROLL for (int i = 0; i < AHEAD; ++i) start_row(ARGUMENTS, i, AT(IN_REGISTERS + i));
+  u32 masks[MAX(AHEAD, 1)];
+  UNROLL for (int i = 0; i < AHEAD; ++i) masks[i] = start_row(ARGUMENTS, i, AT(IN_REGISTERS + i));
+#if CLUSTER > 1
+  open_inbox();
+#endif
 
   float centres[CH], sums[2 * CH] = {};
   SHARE_WITH_COLUMNS(shared_centres, loaded.centre, centres);
   if (has_tail) item_add(tail, centres, sums);
   UNROLL for (int i = 0; i < IN_REGISTERS; ++i) item_add(held[i], centres, sums);
-  _Pragma("unroll 2") for (int i = 0; i < IN_SHARED; ++i) {
-    start_row(ARGUMENTS, i + AHEAD, AT(IN_REGISTERS + i + AHEAD));
-    asm volatile("cp.async.wait_group %0;" ::"n"(AHEAD) : "memory");
-    const Item item = item_masked(ARGUMENTS, item_from_slots(i), AT(IN_REGISTERS + i));
-    if (!FORWARD && HAS_MASK) *slot(i, 1) = item.dy.raw;
-    item_add(item, centres, sums);
+  NO_UNROLL for (int done = 0; done < IN_SHARED; done += AHEAD) {
+    UNROLL for (int i = 0; i < AHEAD; ++i) {
+      const int row = done + i;
+      if (row >= IN_SHARED) break;
+      const u32 mask = masks[i];
+      masks[i] = start_row(ARGUMENTS, row + AHEAD, AT(IN_REGISTERS + row + AHEAD));
+      asm volatile("cp.async.wait_group %0;" ::"n"(AHEAD) : "memory");
+      const Item item = item_masked(item_from_slots(row), mask);
+      if (!FORWARD && HAS_MASK) *slot(row, 1) = item.dy.raw;
+      item_add(item, centres, sums);
+    }
   }
   NO_UNROLL for (int done = 0; done < STREAMED; done += BATCH) {
     Item items[BATCH];
@@ -197,9 +247,6 @@ INLINE void run_strip(PARAMETERS, u32 strip, u32 split, u32 turn) {
   const Coefficients own = channel_finish(ARGUMENTS, channel, loaded, first, second, split == 0);
   Coefficients coefficients[CH];
   SHARE_WITH_COLUMNS(shared_coefficients, own, coefficients);
-#if CLUSTER > 1
-  asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
-#endif
 
   const bool is_real = column_is_real(strip);
   NO_UNROLL for (int left = STREAMED - 1; left >= 0; left -= BATCH) {
@@ -220,10 +267,6 @@ INLINE void run_strip(PARAMETERS, u32 strip, u32 split, u32 turn) {
   _Pragma("unroll 4") for (int i = 0; i < IN_SHARED; ++i) {
     emit(ARGUMENTS, item_from_slots(i), coefficients, AT(IN_REGISTERS + i), is_real);
   }
-#if CLUSTER > 1
-  // A block's shared memory must outlive its peers' reads.
-  asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
-#endif
 }
 
 KERNEL {
