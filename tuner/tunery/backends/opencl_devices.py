@@ -30,7 +30,7 @@ def discover() -> list[LocalDevice]:
 
 def _describe(native: Any) -> Device:
     extensions = set(native.extensions.split())
-    is_intel_runtime = "cl_intel_required_subgroup_size" in extensions
+    is_intel_runtime = native.platform.vendor.startswith("Intel")
     device = Device(
         model=native.name.strip(),
         vendor=_VENDORS.get(native.vendor_id, "unknown"),
@@ -84,8 +84,7 @@ def _hardware_id(native: Any, ordinal: int) -> str:
     if not native.type & cl.device_type.GPU:
         return "cpu"
     if "cl_nv_device_attribute_query" in native.extensions:
-        slot = native.pci_slot_id_nv
-        address = native.pci_domain_id_nv, native.pci_bus_id_nv, slot >> 3, slot & 7
+        address = native.pci_domain_id_nv, native.pci_bus_id_nv, native.pci_slot_id_nv, 0
     elif "cl_amd_device_attribute_query" in native.extensions:
         topology = native.topology_amd
         address = 0, topology.bus & 0xFF, topology.device, topology.function
