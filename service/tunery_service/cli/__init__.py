@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import typer
 
 from tunery.errors import InputError, TuneryError
+from tunery_service.cli import problems
 from tunery_service.cli.output import notice
 
 app = typer.Typer(
@@ -22,6 +23,7 @@ def _tunery() -> None:
 
 
 # Commands, in the order that --help lists them.
+app.command()(problems.problems)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
