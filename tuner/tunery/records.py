@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Any
 
 Config = Mapping[str, int | str]
 
@@ -51,6 +52,16 @@ class Trial:
     confirmed: bool = False
     reason: str | None = None
 
+    @staticmethod
+    def from_dict(fields: Mapping[str, Any]) -> Trial:
+        """The inverse of `dataclasses.asdict`, also after a trip through JSON."""
+        rebuilt = {
+            "candidate": Candidate(**fields["candidate"]),
+            "status": Status(fields["status"]),
+            "libraries": tuple(fields["libraries"]),
+        }
+        return Trial(**{**fields, **rebuilt})
+
 
 class Match(StrEnum):
     EXACT = "exact"
@@ -81,6 +92,12 @@ class Result:
     @property
     def candidate(self) -> Candidate:
         return Candidate(self.implementation, self.config)
+
+    @staticmethod
+    def from_dict(fields: Mapping[str, Any]) -> Result:
+        """The inverse of `dataclasses.asdict`. Fields that this version lacks are left out."""
+        known = {name: fields[name] for name in Result.__dataclass_fields__ if name in fields}
+        return Result(**{**known, "match": Match(fields["match"])})
 
 
 def config_text(config: Config) -> str:

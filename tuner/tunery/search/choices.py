@@ -116,6 +116,11 @@ class Choices:
         implementation = self._listed[candidate.implementation]
         return implementation.plan(self.problem, self.device, candidate.config)
 
+    def expected_us(self, candidate: Candidate) -> float:
+        """The cost model's time for a candidate that this object gave or adapted."""
+        implementation = self._listed[candidate.implementation]
+        return implementation.expected_us(self.problem, self.device, candidate.config)
+
     def unmeasured(self, candidate: Candidate, match: Match = Match.DEFAULT) -> Result:
         """A result with no times."""
         plan, device = self.plan(candidate), self.device

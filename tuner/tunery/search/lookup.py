@@ -1,0 +1,188 @@
+"""The answer to "what should run?", for the server and for a client with none."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple, Protocol, cast, get_args
+
+from tunery.backends import default_devices
+from tunery.device import BackendName, Device
+from tunery.errors import InputError
+from tunery.formats.table import shipped_entries
+from tunery.plan import Plan
+from tunery.primitives import parse_problem, primitive
+from tunery.records import TIMING_VERSION, Candidate, Match, Result, Trial
+from tunery.search.choices import Choices, Selection
+from tunery.search.nearest import neighbours
+
+# A stored winner was verified on its device, so it is served even if it is experimental.
+STORED = Selection(experimental=True)
+
+_SEEN_TOGETHER_S = 60.0
+_UNKNOWN_MEMORY_BYTES = 2**39
+_NEIGHBOURS = 3
+# A config from further away than this is used only if the cost model has little against it.
+_TRUSTED_OCTAVES = 4.0
+_DOUBTED_FACTOR = 1.5
+
+
+@dataclass(frozen=True)
+class Query:
+    problem: str
+    # A description, a name, or None for the one device that jobs go to by default.
+    device: Device | str | None = None
+    driver: str | None = None
+    max_scratch: int | None = None
+    libraries: bool = True  # whether the plan may call a vendor library
+
+    def allows(self, plan: Plan) -> bool:
+        fits = self.max_scratch is None or plan.scratch_bytes <= self.max_scratch
+        return fits and (self.libraries or not plan.libraries)
+
+
+class Sighting(NamedTuple):
+    device: Device
+    seen_at: float  # when a worker last had it; 0 if it is known only from an import
+
+
+class Catalog(Protocol):
+    """What look-ups read of a store. Here `device` is a device's name."""
+
+    def sightings(self) -> Sequence[Sighting]:
+        """Each description of a device, the last to appear first."""
+
+    def results(self, device: str, key: str) -> Sequence[Result]:
+        """One for each driver, as it was when it was tuned."""
+
+    def fallbacks(self, result: Result) -> Sequence[Trial]:
+        """Slower trials that need less scratch or no library, fastest first."""
+
+    def families(self, device: str) -> Collection[str]: ...
+
+    def points(self, device: str, family: str) -> Collection[bytes]: ...
+
+    def result_at(self, device: str, family: str, point: bytes) -> Result: ...
+
+
+def look_up(query: Query, catalog: Catalog) -> Result:
+    """The stored result, or else one adapted from a similar problem, or else the untuned choice."""
+    problem = parse_problem(query.problem)
+    device = resolve_device(catalog.sightings(), query.device, query.driver)
+    if device.architecture == "unknown":
+        room = _UNKNOWN_MEMORY_BYTES
+        problem.require_fit(replace(device, memory_bytes=room, max_buffer_bytes=room))
+    else:
+        problem.require_fit(device)
+    if stored := _stored(query, Choices(problem, device, STORED), catalog):
+        return stored
+    choices = Choices(problem, device)
+    for match, candidate in _guesses(choices, catalog):
+        if query.allows(choices.plan(candidate)):
+            return choices.unmeasured(candidate, match)
+    raise InputError("no implementation meets the limits on scratch and libraries", problem.text)
+
+
+def resolve_device(
+    sightings: Sequence[Sighting], wanted: Device | str | None, driver: str | None = None
+) -> Device:
+    """The description that a caller means. An unknown name gets one that any GPU meets."""
+    if isinstance(wanted, Device):
+        return wanted
+    if wanted is None:
+        defaults = default_devices(_latest(sightings))
+        if len(defaults) > 1:
+            raise InputError(f"name a device: {', '.join(each.name for each in defaults)}")
+        wanted = defaults[0].name if defaults else "unknown"
+    named = [each for each in sightings if each.device.answers_to(wanted)]
+    matching = [each for each in named if each.device.driver == driver]
+    device = next(iter(default_devices(_latest(matching or named))), None) or _portable(wanted)
+    return replace(device, driver=driver) if driver and not matching else device
+
+
+def is_current(result: Result, choices: Choices) -> bool:
+    """Whether a stored result's plan, driver, compiler and timing method are all unchanged."""
+    device, candidate = choices.device, result.candidate
+    return (
+        (result.driver, result.compiler) == (device.driver, device.compiler)
+        and result.timing_version == TIMING_VERSION
+        and choices.adapt(candidate) == candidate
+        and choices.plan(candidate).digest == result.digest
+    )
+
+
+def _stored(query: Query, choices: Choices, catalog: Catalog) -> Result | None:
+    problem, device = choices.problem, choices.device
+    results = catalog.results(device.name, problem.key)
+    for result in sorted(results, key=lambda each: each.driver != device.driver):
+        for timed in _winner_then_fallbacks(result, catalog):
+            candidate = choices.adapt(timed.candidate)
+            if candidate and query.allows(plan := choices.plan(candidate)):
+                is_exact = plan.digest == timed.digest and is_current(result, choices)
+                return replace(
+                    result,
+                    problem=problem.text,
+                    match=Match.EXACT if is_exact else Match.STALE,
+                    implementation=candidate.implementation,
+                    config=candidate.config,
+                    time_us=timed.time_us,
+                    spread_us=timed.spread_us,
+                    scratch_bytes=plan.scratch_bytes,
+                    digest=plan.digest,
+                )
+    return None
+
+
+def _winner_then_fallbacks(result: Result, catalog: Catalog) -> Iterator[Result | Trial]:
+    yield result
+    # The reference may be among them, and any guess at a real kernel is better than that.
+    reference = primitive(parse_problem(result.problem).kind).reference.name
+    fallbacks = catalog.fallbacks(result)
+    yield from (each for each in fallbacks if each.candidate.implementation != reference)
+
+
+def _guesses(choices: Choices, catalog: Catalog) -> Iterator[tuple[Match, Candidate]]:
+    """Valid candidates, the most promising first."""
+    problem, device = choices.problem, choices.device
+    for candidate in choices.from_table(shipped_entries(problem, device)):
+        yield Match.DEFAULT, candidate
+    reference = primitive(problem.kind).reference.name
+    for octaves, result in _similar(choices, catalog):
+        adapted = result.implementation != reference and choices.adapt(result.candidate)
+        if adapted and (octaves <= _TRUSTED_OCTAVES or _is_plausible(adapted, choices)):
+            yield Match.NEAREST, adapted
+    for ranked in choices.ranked():
+        yield Match.DEFAULT, ranked.candidate
+
+
+def _similar(choices: Choices, catalog: Catalog) -> Iterator[tuple[float, Result]]:
+    """Results on this device first, then on the devices most like it. A processor's say
+    nothing of a GPU, nor a GPU's of a processor."""
+    own = choices.device
+    alike = sorted(
+        (each.device for each in catalog.sightings() if each.device.is_gpu == own.is_gpu),
+        key=lambda each: (
+            each.name != own.name,
+            each.architecture != own.architecture,
+            each.vendor != own.vendor,
+        ),
+    )
+    for name in dict.fromkeys(each.name for each in alike):
+        points = partial(catalog.points, name)
+        for near in neighbours(choices.problem, catalog.families(name), points, _NEIGHBOURS):
+            yield near.octaves, catalog.result_at(name, near.family, near.point)
+
+
+def _is_plausible(candidate: Candidate, choices: Choices) -> bool:
+    return choices.expected_us(candidate) <= _DOUBTED_FACTOR * choices.ranked()[0].expected_us
+
+
+def _latest(sightings: Sequence[Sighting]) -> list[Device]:
+    last = max((each.seen_at for each in sightings), default=0.0)
+    return [each.device for each in sightings if each.seen_at >= last - _SEEN_TOGETHER_S]
+
+
+def _portable(name: str) -> Device:
+    model, _, backend = name.rpartition("/")
+    if backend in get_args(BackendName):
+        return Device(model, cast(BackendName, backend))
+    return Device(name)

@@ -1,0 +1,87 @@
+"""Which stored problems are most like a given one.
+
+A problem belongs to a family, which is all of it but its sizes, and lies at a point in that
+family: its sizes on a logarithmic scale, a byte each. Stores keep both, so changing either needs
+a new results format.
+"""
+
+import json
+import math
+from collections.abc import Callable, Collection
+from functools import lru_cache
+from typing import NamedTuple
+
+from tunery.primitives.problem import Problem
+
+_STEPS_AN_OCTAVE = 6
+# What a facet that differs counts for, in doublings of a size.
+_FACET_OCTAVES = {"dt": 3.0}
+_OTHER_FACET_OCTAVES = 1.5
+_MOST_FAMILIES = 4
+
+
+class Neighbour(NamedTuple):
+    octaves: float
+    family: str
+    point: bytes
+
+
+class Family(NamedTuple):
+    kind: str
+    facets: dict[str, str]
+    size_names: list[str]
+
+
+def family_of(problem: Problem) -> str:
+    parts = problem.kind, dict(problem.facets), list(problem.sizes)
+    return json.dumps(parts, separators=(",", ":"))
+
+
+@lru_cache(maxsize=8192)
+def read_family(family: str) -> Family:
+    return Family(*json.loads(family))
+
+
+def point_of(problem: Problem) -> bytes:
+    steps = (_STEPS_AN_OCTAVE * math.log2(max(size, 0.5) * 2) for size in problem.sizes.values())
+    return bytes(min(round(each), 255) for each in steps)
+
+
+def neighbours(
+    problem: Problem,
+    families: Collection[str],
+    points_of: Callable[[str], Collection[bytes]],
+    count: int,
+) -> list[Neighbour]:
+    """Up to `count` stored points, nearest first."""
+    own, point = read_family(family_of(problem)), point_of(problem)
+    related = sorted((_difference(own, read_family(each)), each) for each in families)
+    found: list[Neighbour] = []
+    for difference, family in related[:_MOST_FAMILIES]:
+        if difference >= (found[-1].octaves if len(found) == count else math.inf):
+            break
+        closest = _closest(point, points_of(family), count)
+        found += (Neighbour(difference + octaves, family, each) for octaves, each in closest)
+        found = sorted(found)[:count]
+    return found
+
+
+def _difference(one: Family, other: Family) -> float:
+    directions = (each.facets.get("dir", "")[:3] for each in (one, other))
+    if (one.kind, one.size_names) != (other.kind, other.size_names) or len(set(directions)) > 1:
+        return math.inf
+    return sum(
+        _FACET_OCTAVES.get(name, _OTHER_FACET_OCTAVES)
+        for name in one.facets.keys() | other.facets.keys()
+        if one.facets.get(name) != other.facets.get(name)
+    )
+
+
+def _closest(point: bytes, points: Collection[bytes], count: int) -> list[tuple[float, bytes]]:
+    import numpy as np  # only a miss pays for the import
+
+    table = np.frombuffer(b"".join(points), np.uint8).reshape(len(points), len(point))
+    gaps = table - np.frombuffer(point, np.uint8).astype(np.float32)
+    squares = np.einsum("ij,ij->i", gaps, gaps)
+    rows = np.argpartition(squares, count)[:count] if len(table) > count else range(len(table))
+    return [(math.sqrt(squares[row]) / _STEPS_AN_OCTAVE, table[row].tobytes()) for row in rows]
