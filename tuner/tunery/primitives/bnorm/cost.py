@@ -9,7 +9,15 @@ from tunery.primitives.bnorm.source import View
 
 _LATENCY_US = 0.7
 # By the bytes that are read from one place. Shorter runs waste sectors and DRAM pages.
-_RUN_EFFICIENCY = ((128, 1.0), (64, 0.93), (32, 0.7), (16, 0.35), (8, 0.2), (0, 0.1))
+_RUN_EFFICIENCY = (
+    (512, 1.0),
+    (256, 0.96),
+    (128, 0.92),
+    (64, 0.83),
+    (32, 0.6),
+    (16, 0.35),
+    (0, 0.15),
+)
 _VECTOR_EFFICIENCY = {1: 0.3, 2: 0.5, 4: 0.75, 8: 0.9, 16: 1.0, 32: 0.95}
 
 
@@ -25,14 +33,14 @@ def summed_bytes(problem: BatchNorm) -> int:
 def cached_bytes(device: Device, read_bytes: float) -> float:
     """How much of what was just read comes from the cache when it is read again, weighted by
     how much time that saves."""
-    return 0.6 * min(read_bytes, device.cache_bytes / 2)
+    return 0.6 * min(read_bytes, 0.4 * device.cache_bytes)
 
 
 def access_efficiency(problem: BatchNorm, tensor: View, lanes: int) -> float:
     vector_bytes = tensor.vec * problem.dtype.size
     used_lanes = tensor.columns / (tensor.strips(lanes) * lanes)
     is_unbroken = lanes * tensor.vec >= tensor.run or len(tensor.lane_counts(2)) == 1
-    run_bytes = 128 if is_unbroken else lanes * vector_bytes
+    run_bytes = 512 if is_unbroken else lanes * vector_bytes
     run = next(share for least, share in _RUN_EFFICIENCY if run_bytes >= least)
     return run * _VECTOR_EFFICIENCY[vector_bytes] * sqrt(used_lanes)
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
-from math import sqrt
 
 from tunery.codegen import ceil_div, launch, writes
 from tunery.device import Device
@@ -22,7 +21,7 @@ _REGISTER_FILE = 65536
 _RESERVED_SHARED_BYTES = 1024  # the driver's, for each block
 _MOST_STATIC_BYTES = 48 * 1024
 _MOST_ROWS = 4096  # for one thread: a longer sum in f32 loses digits
-_MOST_POLLED_WORDS = 24  # for one thread
+_POLLED_WORDS = 24  # for one thread; more are worth it only beside many more rows
 
 
 @dataclass(frozen=True)
@@ -81,10 +80,15 @@ class _Split:
         working = 22 + (4 - self.problem.is_forward) * self.tensor.ch
         return max(0, (available - working) // item - 1 - streams * self.batch)
 
-    def placement(self, regs: int) -> tuple[int, int]:
-        """The rows in shared memory and the streamed ones."""
-        in_shared = min(self.steps - regs, self.shared_capacity)
-        return in_shared, self.steps - regs - in_shared
+    def placements(self) -> Iterator[tuple[int, int]]:
+        """Ways to keep a thread's rows: how many in registers, and how many in shared memory."""
+        overflow = max(0, self.steps - self.shared_capacity)
+        streams = overflow > self.register_capacity(streams=False)
+        most = min(self.steps, self.register_capacity(streams))
+        for regs in sorted({most, most // 2, 0 if streams else overflow}):
+            yield regs, min(self.steps - regs, self.shared_capacity)
+        if overflow > 2 * self.shared_capacity:  # loads in flight need the room as L1 cache
+            yield most // 2, self.shared_capacity * 2 // 3
 
 
 class SingleLaunch(Implementation[BatchNorm]):
@@ -103,11 +107,8 @@ class SingleLaunch(Implementation[BatchNorm]):
 
     def configs(self, problem: BatchNorm, device: Device) -> Iterator[Config]:
         for split in _splits(problem, device):
-            needed = max(0, split.steps - split.shared_capacity)
-            streams = needed > split.register_capacity(streams=False)
-            most = min(split.steps, split.register_capacity(streams))
-            for regs in sorted({most, most // 2, 0 if streams else needed}):
-                for evict in range(1 + (split.placement(regs)[1] > 0)):
+            for regs, slots in split.placements():
+                for evict in range(1 + (regs + slots < split.steps)):
                     yield {
                         "wg": split.threads,
                         "icb": split.lanes * split.tensor.ch,
@@ -115,27 +116,36 @@ class SingleLaunch(Implementation[BatchNorm]):
                         "sync": "grid" if split.is_grid else "cluster",
                         "resident": split.resident,
                         "regs": regs,
+                        "slots": slots,
                         "evict": evict,
                     }
 
     def expected_us(self, problem: BatchNorm, device: Device, config: Config) -> float:
+        """The constants are a least-squares fit to trials on an H100."""
         split = _split(problem, device, config)
-        _, streamed = split.placement(int(config["regs"]))
+        regs, slots, strip = (int(config[name]) for name in ("regs", "slots", "icb"))
         groups = split.strips * split.splits
-        waves = ceil_div(groups, device.compute_units * split.resident)
-        again = cost.summed_bytes(problem) * streamed / max(split.steps, 1)
+        units = device.compute_units
+        if not split.is_grid and split.splits > 2:  # clusters leave some multiprocessors idle
+            units = max(units - split.splits - 4, 1)
+        busiest = ceil_div(groups, units)
+        waves = ceil_div(busiest, split.resident)
+        threads_on_unit = split.threads * min(busiest, split.resident)
+
+        again = cost.summed_bytes(problem) * (split.steps - regs - slots) / max(split.steps, 1)
         moved = problem.bytes_moved + again - waves * cost.cached_bytes(device, again / waves)
-        efficiency = cost.access_efficiency(problem, split.tensor, split.lanes)
-        in_flight = split.threads * split.item_bytes * min(split.steps + 1, 8)
-        trade_us = 1.5 + split.splits * int(config["icb"]) / 4000 if split.is_grid else 0.0
-        trade_us += 0.5 + 0.04 * split.splits if split.splits > 1 and not split.is_grid else 0.0
-        moving_us = cost.stream_us(device, moved / efficiency, groups, in_flight)
-        return cost.launch_us(device) + moving_us + trade_us * sqrt(waves)
+        # Strips that pass at different times share no DRAM pages, so narrow ones cost more.
+        waste = 1 / cost.access_efficiency(problem, split.tensor, split.lanes) - 1
+        at_bandwidth_us = moved * (1 + waste * (3 - 2 / waves)) / device.bandwidth_gbs / 1e3
+        busiest_share = busiest * device.compute_units / groups
+        moving_us = at_bandwidth_us * max(1, busiest_share / 1.7 * (1 + 12 / threads_on_unit))
+        trade_us = 0.3 + split.splits * strip / 4200 if split.is_grid else 0.03 * split.splits
+        return 1.7 + moving_us + trade_us * waves + threads_on_unit / 900 + regs / 50
 
     def plan(self, problem: BatchNorm, device: Device, config: Config) -> Plan:
         split = _split(problem, device, config)
-        tensor, regs = split.tensor, int(config["regs"])
-        in_shared, streamed = split.placement(regs)
+        tensor, regs, in_shared = split.tensor, int(config["regs"]), int(config["slots"])
+        streamed = split.steps - regs - in_shared
         tail_rows = tensor.rows - split.steps * split.splits * split.threads // split.lanes
         # Two threads' four bits make a byte if their vectors are neighbours in memory.
         is_paired = tensor.vec == 4 and tensor.run % 8 == 0 and (split.lanes > 1 or tensor.ch == 1)
@@ -187,9 +197,13 @@ def _splits(problem: BatchNorm, device: Device) -> Iterator[_Split]:
     tensor, units = _view(problem), device.compute_units
     # Clusters of more than eight are known to launch only on these.
     clusters = {90: (1, 2, 4, 8, 16), 100: (1, 2, 4, 8, 16)}.get(device.compute_capability, (1,))
-    for threads, lanes in product((128, 256, 512, 1024), tensor.lane_counts(_WARP)[-5:]):
+    for threads, lanes in product((128, 256, 512), tensor.lane_counts(_WARP)):
         strips, strip = tensor.strips(lanes), lanes * tensor.ch
-        if strip > threads:
+        # Runs under 64 bytes lose, unless they are what it takes to divide the columns evenly.
+        is_narrow = (
+            lanes * tensor.vec * problem.dtype.size < 64 and tensor.columns % (2 * lanes) == 0
+        )
+        if strip > threads or (is_narrow and lanes < tensor.lane_counts(_WARP)[-1]):
             continue
         most_splits = max(1, 2 * tensor.rows * lanes // threads)  # half a row for each thread
         residents = [each for each in (1, 2, 4, 8) if each * threads <= 1024]
@@ -203,12 +217,12 @@ def _splits(problem: BatchNorm, device: Device) -> Iterator[_Split]:
                     (splits, each, False) for each in ([resident] if resident else residents[:2])
                 ]
         for resident in residents[:2]:
-            for waves in (1, 2, 4, 8, 16):
+            for waves in (1, 2, 4):
                 splits = min(units * resident // ceil_div(strips, waves), most_splits)
-                if splits < 2 or splits * strip > _MOST_POLLED_WORDS * threads:
+                split = _Split(problem, device, tensor, threads, lanes, splits, resident, True)
+                if splits < 2 or splits * strip > threads * max(_POLLED_WORDS, split.steps // 2):
                     continue
                 found.append((splits, resident, True))
-                split = _Split(problem, device, tensor, threads, lanes, splits, resident, True)
                 if split.steps <= split.shared_capacity:  # more waves would only add waiting
                     break
         for splits, resident, is_grid in dict.fromkeys(found):

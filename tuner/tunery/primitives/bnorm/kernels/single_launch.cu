@@ -10,6 +10,7 @@
 //           `grid` trades them through global memory, among any number, in a cooperative launch
 // resident  blocks on each multiprocessor, which divide its registers and shared memory
 // regs      rows that a thread keeps in registers
+// slots     rows that a thread keeps in shared memory, which it takes from the L1 cache
 // evict     mark what won't be read again, so that L2 keeps the streamed rows
 
 #define TENSORS (FORWARD ? 1 : 2)
@@ -162,7 +163,7 @@ INLINE void trade_sums(PARAMETERS, u32 strip, u32 split, u32 turn, float* first,
     do {
       sums = make_float2(0.0f, 0.0f);
       is_complete = true;
-      UNROLL for (u32 i = 0; i < CEIL_DIV(SPLITS, READERS); ++i) {
+      _Pragma("unroll 24") for (u32 i = 0; i < CEIL_DIV(SPLITS, READERS); ++i) {
         const u32 peer = i * READERS + reader;
         u64 word = NEGATIVE_ZERO;
         if (peer < SPLITS)
