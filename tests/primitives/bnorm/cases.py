@@ -1,10 +1,34 @@
-"""Inputs for batch-norm problems, and the comparison with the float64 oracle."""
+"""Seeded batch-norm problems and inputs, and the comparison with the float64 oracle."""
+
+import random
 
 import numpy as np
 
 from tests.contract import assert_close
 from tunery.primitives.bnorm import oracle
 from tunery.primitives.problem import Role
+
+
+def random_problem(seed):
+    rng = random.Random(seed)
+    direction = rng.choice(["FWD_D", "FWD_D", "FWD_I", "BWD_D", "BWD_DW", "BWD_DW"])
+    flags = "".join(flag for flag in "GCHRA" if rng.random() < (0.7 if flag in "CH" else 0.3))
+    options = [
+        f"--dir={direction} --flags={flags} --dt={rng.choice(['f32', 'bf16', 'f16'])}",
+        f"--tag={rng.choice(['axb', 'axb', 'abx', 'aBx16b', 'aBx8b', 'ABx2a8b', 'bxa'])}",
+        f"--inplace={rng.random() < 0.3} --attr-deterministic={rng.random() < 0.2}",
+    ]
+    if set(flags) & set("RA") and rng.random() < 0.4:
+        options.append("--relu-limit=1.1")
+    if direction == "FWD_D" and "G" not in flags and rng.random() < 0.4:
+        options.append("--momentum=0.2")
+    if direction.startswith("FWD") and rng.random() < 0.2:
+        options.append(f"--attr-post-ops=relu:{rng.choice([0, -1])}")
+    spatial = "".join(
+        f"{key}{rng.randint(2, 12)}" for key in ["id", "ih", "iw"][rng.randint(0, 3) :]
+    )
+    channels = rng.choice([1, 3, 8, 17, 20, 32, 72, 130])
+    return f"bnorm {' '.join(options)} mb{rng.randint(2, 9)}ic{channels}{spatial}eps1e-3"
 
 
 def random_inputs(problem, seed=0):

@@ -1,11 +1,10 @@
-import random
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from tests.contract import assert_close, assert_contract, run_plan, sampled_plans
-from tests.primitives.bnorm.cases import assert_right, random_inputs, scalars_of
+from tests.primitives.bnorm.cases import assert_right, random_inputs, random_problem, scalars_of
 from tunery.backends.executor import Executable
 from tunery.dtypes import DataType
 from tunery.measure.instruments import Instruments
@@ -14,29 +13,6 @@ from tunery.primitives import parse_problem
 from tunery.primitives.bnorm import PRIMITIVE, oracle
 from tunery.records import Candidate
 from tunery.search.choices import Choices
-
-
-def random_problem(seed):
-    rng = random.Random(seed)
-    direction = rng.choice(["FWD_D", "FWD_D", "FWD_I", "BWD_D", "BWD_DW", "BWD_DW"])
-    flags = "".join(flag for flag in "GCHRA" if rng.random() < (0.7 if flag in "CH" else 0.3))
-    options = [
-        f"--dir={direction} --flags={flags} --dt={rng.choice(['f32', 'bf16', 'f16'])}",
-        f"--tag={rng.choice(['axb', 'axb', 'abx', 'aBx16b', 'aBx8b', 'ABx2a8b', 'bxa'])}",
-        f"--inplace={rng.random() < 0.3} --attr-deterministic={rng.random() < 0.2}",
-    ]
-    if set(flags) & set("RA") and rng.random() < 0.4:
-        options.append("--relu-limit=1.1")
-    if direction == "FWD_D" and "G" not in flags and rng.random() < 0.4:
-        options.append("--momentum=0.2")
-    if direction.startswith("FWD") and rng.random() < 0.2:
-        options.append(f"--attr-post-ops=relu:{rng.choice([0, -1])}")
-    spatial = "".join(
-        f"{key}{rng.randint(2, 12)}" for key in ["id", "ih", "iw"][rng.randint(0, 3) :]
-    )
-    channels = rng.choice([1, 3, 8, 17, 20, 32, 72, 130])
-    return f"bnorm {' '.join(options)} mb{rng.randint(2, 9)}ic{channels}{spatial}eps1e-3"
-
 
 EDGES = [
     "bnorm --flags=CHR mb1ic16ih1",

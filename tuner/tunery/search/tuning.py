@@ -121,14 +121,17 @@ class _Queue:
         # Every implementation gets its best guess tried, unless the model is sure that it loses.
         guesses = {each.candidate.implementation: each for each in reversed(ranked)}
         close = [e.candidate for e in guesses.values() if e.expected_us < 3 * ranked[0].expected_us]
-        self._required = {default, *filter(None, map(choices.adapt, request.first))}
-        self._first = deque(dict.fromkeys([default, *self._required, *close]))
+        self._required = [default, *filter(None, map(choices.adapt, request.first))]
+        self._first = deque(dict.fromkeys([*self._required, *close]))
         self._last_resort = ranked[-1].candidate
         self._compiling: dict[str, tuple[Candidate, Plan]] = {}
         self._trials: dict[str, Trial] = {}
         self.best_us = math.inf
+        listed = {each.candidate for each in ranked}
         for trial in request.known:
-            is_valid = choices.adapt(trial.candidate) == trial.candidate
+            is_valid = (
+                trial.candidate in listed or choices.adapt(trial.candidate) == trial.candidate
+            )
             if is_valid and choices.plan(trial.candidate).digest == trial.digest:
                 self.tell(trial)
 

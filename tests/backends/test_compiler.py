@@ -1,0 +1,27 @@
+from concurrent.futures import Future
+
+from tunery.backends.compiler import Compiler
+from tunery.plan import Kernel
+
+
+def counting_compiler(backend, built):
+    def build(kernel):
+        built.append(kernel.source)
+        future = Future()
+        future.set_result(kernel.source.encode() * 100)
+        return future
+
+    return Compiler(backend, build)
+
+
+def test_a_kernel_is_built_once_and_a_cut_off_file_is_a_miss(backend, tmp_path, monkeypatch):
+    monkeypatch.setenv("TUNERY_HOME", str(tmp_path))
+    built, kernel = [], Kernel("name", "source")
+    for _ in range(2):
+        assert counting_compiler(backend, built).submit(kernel).result() == b"source" * 100
+    assert built == ["source"]
+
+    [cached] = (path for path in tmp_path.rglob("*") if path.is_file())
+    cached.write_bytes(cached.read_bytes()[:100])
+    assert counting_compiler(backend, built).submit(kernel).result() == b"source" * 100
+    assert built == ["source"] * 2
