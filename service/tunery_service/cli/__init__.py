@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import typer
 
 from tunery.errors import InputError, TuneryError
-from tunery_service.cli import problems
+from tunery_service.cli import check, explain, problems
 from tunery_service.cli.output import notice
 
 app = typer.Typer(
@@ -24,6 +24,8 @@ def _tunery() -> None:
 
 # Commands, in the order that --help lists them.
 app.command()(problems.problems)
+app.command()(explain.explain)
+app.command()(check.check)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -4,17 +4,17 @@ It is apart from `tunery.plan` so that the engine can change while this stays. N
 appear within a version. A change that an older runtime would run wrongly raises the version.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
+from tunery.client.rendering import render
 from tunery.device import BackendName, Device
 from tunery.dtypes import DataType
 from tunery.layout import Axis
 from tunery.plan import Fill, Launch, Plan, Scratch, Step
 from tunery.primitives import parse_problem
 from tunery.primitives.problem import ALIGNMENT, Problem, Role, Scalar, Tensor
-from tunery.records import Match, Result
-from tunery.search.choices import Choices
+from tunery.records import Result
 
 SCHEMA_VERSION = 1
 
@@ -102,23 +102,10 @@ class PlannedResult(Result):
 
 def with_plan(result: Result, device: Device) -> PlannedResult:
     """Render a result's plan. If that isn't the plan that was timed, it is no longer exact."""
-    choices = Choices(parse_problem(result.problem), device)
-    candidate = choices.adapt(result.candidate)
-    if candidate is None:
-        candidate = choices.default()
-        result = choices.unmeasured(candidate)
-    plan = choices.plan(candidate)
-    if plan.digest != result.digest:
-        match = Match.STALE if result.match is Match.EXACT else result.match
-        result = replace(
-            result,
-            match=match,
-            config=candidate.config,
-            digest=plan.digest,
-            scratch_bytes=plan.scratch_bytes,
-        )
+    problem = parse_problem(result.problem)
+    result, plan = render(problem, device, result)
     fields = {name: getattr(result, name) for name in Result.__dataclass_fields__}
-    return PlannedResult(**fields, plan=describe(plan, choices.problem, device))
+    return PlannedResult(**fields, plan=describe(plan, problem, device))
 
 
 def describe(plan: Plan, problem: Problem, device: Device) -> PlanDescription:

@@ -1,0 +1,60 @@
+"""`tunery explain`."""
+
+from tunery.device import Device
+from tunery.formats import Workload
+from tunery.records import config_text
+from tunery_service.cli.options import DeviceName, Experimental, Impl, Json, Server, SkipImpl
+from tunery_service.cli.output import notice, print_json, print_table
+from tunery_service.cli.problems import takes_workload
+
+
+@takes_workload
+def explain(
+    workload: Workload,
+    device: DeviceName = None,
+    impl: Impl = None,
+    skip_impl: SkipImpl = None,
+    experimental: Experimental = False,
+    server: Server = None,
+    as_json: Json = False,
+) -> None:
+    """Show the implementation list: each one's configs and expected time, or why it refuses."""
+    from tunery.client import explanation
+    from tunery.search.choices import Selection
+
+    target = _find_device(device, server)
+    selection = Selection(tuple(impl or ()), tuple(skip_impl or ()), experimental)
+    for number, entry in enumerate(workload.entries):
+        problem = entry.problem
+        lines = explanation.explain(problem, target, selection)
+        if as_json:
+            print_json(lines)
+            continue
+        print("\n" * (number > 0) + f"{problem.text}\n{problem.description}")
+        print(f"On {target.name} the floor is about {problem.floor_us(target):,.1f} µs.\n")
+        rows = (
+            (
+                each.implementation + " *" * each.is_default,
+                f"{each.configs:,}" if each.configs else "-",
+                "-" if each.expected_us is None else f"{each.expected_us:,.1f}",
+                f"refuses: {each.refusal}" if each.refusal else config_text(each.config or {}),
+            )
+            for each in lines
+        )
+        print_table(("implementation", ">configs", ">expected µs", "first config"), rows)
+        if any(each.is_default for each in lines):
+            print("* the untuned choice")
+
+
+def _find_device(name: str | None, server: str | None) -> Device:
+    """With no server, hardware at hand comes first: it may be newer than the store's record."""
+    from tunery.backends import local_devices
+    from tunery.client.sources import open_service
+
+    for local in () if server else local_devices():
+        if name is None or local.device.answers_to(name):
+            return local.device
+    device = open_service(server).device(name)
+    if device.architecture == "unknown":
+        notice(f"note: {device.name} is not a known device, so only what any GPU offers is assumed")
+    return device

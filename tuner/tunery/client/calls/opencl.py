@@ -1,0 +1,88 @@
+"""PyOpenCL arrays."""
+
+import threading
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+from pyopencl.array import Array
+
+from tunery.backends.executor import Executable
+from tunery.backends.opencl import OpenClBackend
+from tunery.backends.opencl_runtime import cl
+from tunery.client.calls.device import DeviceCall, Form
+from tunery.client.calls.signature import Signature
+from tunery.errors import InputError
+from tunery.primitives.problem import Tensor
+
+
+class OpenClCall(DeviceCall):
+    """Works in one context, on the queue of each call's first array."""
+
+    array_type = Array
+
+    def __init__(self, signature: Signature, backend: OpenClBackend, executable: Executable):
+        super().__init__(signature)
+        self._backend, self._executable = backend, executable
+        self._scratch: dict[Any, dict[str, Any]] = {}  # runs on one queue never overlap
+        self._enqueuing = threading.Lock()
+
+    @staticmethod
+    def _fingerprint(array: Any) -> Hashable:
+        return array.dtype, array.shape, array.strides, array.context
+
+    def _describe(self, array: Any) -> tuple[str, Form]:
+        return array.dtype.name, Form(array.shape, array.strides)
+
+    def _require_here(self, name: str, array: Any) -> None:
+        if array.context != self._backend.context:
+            raise InputError("its OpenCL context is not that of the call's first array", name)
+
+    def _empty(self, tensor: Tensor, form: Form, beside: Mapping[str, Any]) -> Any:
+        data = self._backend.allocate(tensor.nbytes).handle
+        queue = self._queue(beside)
+        return Array(queue, form.shape, tensor.dtype.numpy, strides=form.strides, data=data)
+
+    def _run(self, arrays: Mapping[str, Any], scalars: Mapping[str, Any]) -> None:
+        queue = self._queue(arrays)
+        placed = {name: self._place(name, array) for name, array in arrays.items()}
+        self._signature.require_placement([address for _, address in placed.values()])
+        bindings = {name: buffer for name, (buffer, _) in placed.items()}
+        pending = [event for array in arrays.values() for event in array.events]
+        with self._enqueuing:
+            if queue not in self._scratch:
+                self._require_fit(queue)
+                self._scratch[queue] = self._executable.new_scratch()
+            if pending:
+                cl.enqueue_barrier(queue, wait_for=pending)
+            self._executable.run({**bindings, **scalars, **self._scratch[queue]}, queue)
+            done = cl.enqueue_marker(queue)
+        for name in self._signature.outputs:
+            arrays[name].add_event(done)
+
+    def _queue(self, arrays: Mapping[str, Any]) -> Any:
+        queues = (array.queue for array in arrays.values() if array.queue is not None)
+        return next(queues, self._backend.stream)
+
+    def _require_fit(self, queue: Any) -> None:
+        if queue.device != self._backend.stream.device:
+            raise InputError(f"the arrays' queue is not on {self._backend.device.name}")
+        if queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
+            raise InputError("the arrays' queue is out of order, and a plan's steps are not")
+
+    def _place(self, name: str, array: Any) -> tuple[Any, int]:
+        """A buffer that starts at the array, and an address that is unique across buffers."""
+        data = array.base_data
+        if not array.size:
+            return self._backend.allocate(0).handle, 0
+        if not isinstance(data, cl.MemoryObjectHolder):
+            raise InputError("its memory is not an OpenCL buffer", name)
+        whole = data.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT) or data
+        start = data.get_info(cl.mem_info.OFFSET) + array.offset
+        if array.offset:
+            alignment = self._backend.stream.device.mem_base_addr_align // 8
+            if start % alignment:
+                cause = f"its offset in its buffer must be a multiple of {alignment} bytes"
+                raise InputError(cause, name)
+            parent = cl.Buffer.from_int_ptr(whole.int_ptr)
+            data = parent.get_sub_region(start, parent.size - start)
+        return data, (whole.int_ptr << 64) + start

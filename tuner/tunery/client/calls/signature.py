@@ -1,0 +1,97 @@
+"""The arguments that a problem takes, and the checks that are the same for every kind of array."""
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tunery.errors import InputError
+from tunery.primitives.problem import ALIGNMENT, Problem, Role, Scalar, Tensor
+
+Arguments = Mapping[str, Any]
+
+_LARGEST_F32 = float(np.finfo(np.float32).max)
+
+
+class Signature:
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.tensors = problem.tensors
+        self.outputs = tuple(each.name for each in self.tensors if each.role is not Role.INPUT)
+        self._tensor_names = frozenset(each.name for each in self.tensors)
+        self._scalars = {each.name: (each, each.dtype.numpy.type) for each in problem.scalars}
+        self._names = self._tensor_names | self._scalars.keys()
+        self._given = {
+            name: convert(scalar.value)
+            for name, (scalar, convert) in self._scalars.items()
+            if scalar.value is not None
+        }
+        self._is_complete = len(self._given) == len(self._scalars)
+
+    def scalars(self, arguments: Arguments) -> Mapping[str, Any]:
+        """The run-time values as kernels take them. Refuses an argument of an unknown name."""
+        if self._is_complete and self._tensor_names.issuperset(arguments):
+            return self._given
+        if not self._names.issuperset(arguments):
+            self.refuse("the problem has no such argument", min(arguments.keys() - self._names))
+        values = dict(self._given)
+        for name, (scalar, convert) in self._scalars.items():
+            if (value := arguments.get(name)) is not None:
+                values[name] = convert(_number(scalar, value))
+            elif name not in values:
+                self.refuse("the problem leaves this value open, so it must be passed", name)
+        return values
+
+    def refuse(self, cause: str, name: str) -> NoReturn:
+        takes = [each.name for each in self.tensors if each.role is not Role.OUTPUT]
+        raise InputError(
+            f"{cause}. `{self.problem.text}` takes {', '.join([*takes, *self._scalars])}, "
+            f"and gives {', '.join(self.outputs)}",
+            name,
+        )
+
+    def require_placement(self, addresses: Sequence[int]) -> None:
+        """Refuse buffers that are misaligned, or overlap where one of them is written."""
+        placed = [(t, at) for t, at in zip(self.tensors, addresses, strict=True) if t.nbytes]
+        for tensor, address in placed:
+            if address % ALIGNMENT:
+                cause = f"its address must be a multiple of {ALIGNMENT} bytes; pass a copy"
+                raise InputError(cause, tensor.name)
+        for (first, here), (second, there) in combinations(placed, 2):
+            overlap = here < there + second.nbytes and there < here + first.nbytes
+            if first.name == second.overwrites or second.name == first.overwrites:
+                if here != there:
+                    cause = f"the problem is in place, so it must be the array {first.name}"
+                    raise InputError(cause, second.name)
+            elif overlap:
+                require_read_only(first, second)
+
+
+def require_read_only(first: Tensor, second: Tensor) -> None:
+    """Refuse two tensors that share memory, unless both are only read."""
+    if first.role is not Role.INPUT or second.role is not Role.INPUT:
+        cause = f"it overlaps {first.name}, and the problem is not in place for these two"
+        raise InputError(cause, second.name)
+
+
+def require_shape(tensor: Tensor, shape: Sequence[int], wanted: Sequence[int]) -> None:
+    if tuple(shape) != tuple(wanted):
+        order = "in logical order" if wanted == tensor.layout.shape else "as a flat buffer"
+        cause = f"its shape is {tuple(shape)}, where the problem has {tuple(wanted)} {order}"
+        raise InputError(cause, tensor.name)
+
+
+def _number(scalar: Scalar, value: Any) -> float:
+    try:
+        number = float(value.item() if isinstance(value, np.ndarray) else value)
+    except (TypeError, ValueError, OverflowError, RuntimeError):
+        number = math.nan
+    if scalar.dtype.is_integer:
+        limits = np.iinfo(scalar.dtype.numpy)
+        if not (number.is_integer() and limits.min <= number <= limits.max):
+            raise InputError(f"a whole number that {scalar.dtype} holds was expected", scalar.name)
+    elif not abs(number) <= _LARGEST_F32:
+        raise InputError("a finite number was expected", scalar.name)
+    return number
