@@ -59,6 +59,14 @@ INLINE Channel channel_load(PARAMETERS, u32 channel, const int needs_centre) {
   return loaded;
 }
 
+// The centre for a second pass: near the mean, but only to eight bits of the spread. With all its
+// bits, every term would carry the same fraction, and long sums would round the same way each time.
+INLINE float better_centre(float centre, float first, float second) {
+  const float spread = sqrt(second * (1.0f / POINTS));
+  const float step = bits_float(float_bits(spread) & 0x7f800000u) * (1.0f / 256);
+  return step > 1e-30f ? centre + rint(first * (1.0f / POINTS) / step) * step : centre;
+}
+
 // Many groups may finish one channel. One of them is the writer of its per-channel outputs.
 INLINE Coefficients channel_finish(PARAMETERS, u32 channel, Channel loaded, float first,
                                    float second, int is_writer) {

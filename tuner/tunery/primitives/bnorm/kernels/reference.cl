@@ -26,7 +26,7 @@ KERNEL {
   Channel loaded = channel_load(ARGUMENTS, channel, 1);
   float first = 0.0f, second = 0.0f;
   for (int pass = 0; pass < PASSES; ++pass) {
-    loaded.centre += first * (1.0f / POINTS);
+    if (pass) loaded.centre = better_centre(loaded.centre, first, second);
     float sums[2] = {0.0f, 0.0f}, lost[2] = {0.0f, 0.0f};
     for (INDEX point = THREAD_ID / LANES; point < points; point += THREADS / LANES) {
       if (IS_PADDING(point)) continue;

@@ -13,7 +13,8 @@ KERNEL {
   float centre = 0.0f, centres[CH];
   if (OWNS_CHANNEL) {
 #if SECOND_PASS
-    centre = earlier_centres[channel] + earlier_sums[channel] * (1.0f / POINTS);
+    centre = better_centre(earlier_centres[channel], earlier_sums[channel],
+                           earlier_sums[STRIPS * STRIP + channel]);
 #else
     centre = channel_load(ARGUMENTS, channel, 1).centre;
 #endif

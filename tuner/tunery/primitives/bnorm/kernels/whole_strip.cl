@@ -10,7 +10,7 @@ KERNEL {
   Channel loaded = channel_load(ARGUMENTS, OWNS_CHANNEL ? channel : CHANNELS, 1);
   float centres[CH], first = 0.0f, second = 0.0f;
   UNROLL for (int pass = 0; pass < PASSES; ++pass) {
-    loaded.centre += first * (1.0f / POINTS);
+    if (pass) loaded.centre = better_centre(loaded.centre, first, second);
     SHARE_WITH_COLUMNS(shared_centres, loaded.centre, centres);
     sum_rows(ARGUMENTS, strip, 0, ROWS, centres, parts, &first, &second);
   }
