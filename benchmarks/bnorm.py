@@ -135,14 +135,18 @@ def main():
     with ProcessPoolExecutor(cores, context, share_gpu, (context.RLock(),)) as pool:
         peers = list(pool.map(time_peers, texts))
 
-    gpu, rows, results = Gpu(), [], []
+    gpu, rows, results, trials = Gpu(), [], [], {}
     print(
         f"{gpu.device.model}, PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}"
     )
     print(f"{'µs':50} {'stored':>8} {'Tunery':>8} {'eager':>8} {'compiled':>8} {'copy':>8}")
     for case, text, peer_times in zip(cases, texts, peers, strict=True):
-        result, _ = gpu.tune(Request(text, arguments.budget))
-        row = Row(*case, gpu.time_winner(result), *peer_times, time_copy(parse_problem(text)))
+        # As in the service, the last similar problem guides the search.
+        problem = parse_problem(text)
+        likeness = problem.shape, problem.is_forward, problem.dtype.size
+        request = Request(text, arguments.budget, prior=tuple(trials.get(likeness, ())))
+        result, trials[likeness] = gpu.tune(request)
+        row = Row(*case, gpu.time_winner(result), *peer_times, time_copy(problem))
         times = " ".join(f"{time:8.1f}" for time in (result.time_us, *row[2:]))
         print(f"{row.options:35} {row.shape:14} {times}  {result.candidate}", flush=True)
         rows.append(row)
