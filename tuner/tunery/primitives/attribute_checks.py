@@ -6,8 +6,12 @@ from tunery.primitives.attributes import Attributes
 from tunery.primitives.checks import Values
 
 _QUANTIZERS = {
-    **{"src_scale": 0.25, "weights_scale": 0.75, "dst_scale": 2.0},
-    **{"src_zero_point": 2, "weights_zero_point": 1, "dst_zero_point": 3},
+    "src_scale": 0.25,
+    "weights_scale": 0.75,
+    "dst_scale": 2.0,
+    "src_zero_point": 2,
+    "weights_zero_point": 1,
+    "dst_zero_point": 3,
 }
 _CONSTANTS = {"sum": (0.5, 2.0), "clip": (-2.5, 6.5), "pow": (0.75, 2.0)}
 _OTHER_CONSTANTS = (0.375, 0.25, 1.5)

@@ -37,9 +37,18 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "tanh": np.tanh,
     "prelu": lambda v, x: np.where(v > 0, v, x * v),
     "select": lambda v, x, condition: np.where(condition, v, x),
-    **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide},
-    **{"min": np.fmin, "max": np.fmax, "eq": np.equal, "ne": np.not_equal},
-    **{"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal},
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "min": np.fmin,
+    "max": np.fmax,
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
 }
 
 

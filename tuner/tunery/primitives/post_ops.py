@@ -26,8 +26,15 @@ BINARY = ("add", "sub", "mul", "div", "min", "max", *COMPARISONS, "select")
 _ALIASES = {"clip_v2": "clip", "gelu": "gelu_tanh", "round_half_to_even": "round"}
 _DECORATIONS = re.compile(r"^(eltwise|binary)_|(_use)?_dst(_for_bwd)?$")
 _POLICIES = {
-    **{"common": 0, "host_scalar": 0, "per_dim_0": 1, "per_dim_1": 2, "per_dim_01": 3},
-    **{"per_dim_2": 4, "per_dim_3": 8, "per_oc": 2, "per_tensor": -1},
+    "common": 0,
+    "host_scalar": 0,
+    "per_dim_0": 1,
+    "per_dim_1": 2,
+    "per_dim_01": 3,
+    "per_dim_2": 4,
+    "per_dim_3": 8,
+    "per_oc": 2,
+    "per_tensor": -1,
 }
 
 

@@ -1,0 +1,18 @@
+"""Convolution."""
+
+from tunery.primitives.conv.checks import checks
+from tunery.primitives.conv.problem import Conv
+from tunery.primitives.conv.reference import Reference
+from tunery.primitives.implementation import Primitive
+
+PRIMITIVE = Primitive(
+    Conv,
+    implementations=(Reference(),),
+    checks=checks,
+    examples=(
+        "conv --dir=FWD_B --dt=f32 --attr-post-ops=sum:0.5+relu mb2ic24oc40ih13kh3ph1",
+        "conv --dir=BWD_D --dt=bf16 mb3ic32oc24ih15kh3sh2ph1",
+        "conv --dir=BWD_WB --dt=bf16:f32:bf16 --stag=nchw mb4ic16oc24ih9kh3ph1",
+        "conv --dir=FWD_I --dt=u8:s8:s8 --attr-scales=wei:per_oc mb2ic32oc16ih9kh3ph1",
+    ),
+)

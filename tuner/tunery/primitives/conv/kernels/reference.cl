@@ -1,0 +1,91 @@
+// Any direction and layout, straight from the definition. LANES work items share one element of
+// the result. They split its places, which are taps or, for weights, output positions. At each
+// place they sum over channels or the minibatch, and add that to a compensated total. Backward for
+// weights takes the bias gradient's elements after the weights'.
+
+#if BACKWARD_WEIGHTS
+#define PLACES_H OH
+#define PLACES_W OW
+#define PLACES ((INDEX)OD * OH * OW)
+#else
+#define PLACES_H KH
+#define PLACES_W KW
+#define PLACES ((INDEX)KD * KH * KW)
+#endif
+
+#define INPUT_POSITION(axis, output, tap)                                                          \
+  ((COORDINATE)(output)*S##axis - P##axis + (COORDINATE)(tap)*D##axis)
+
+// The output that reads an input at a tap, or -1.
+#define OUTPUT_POSITION(axis, input, tap)                                                          \
+  exact_quotient((COORDINATE)(input) + P##axis - (COORDINATE)(tap)*D##axis, S##axis)
+
+INLINE COORDINATE exact_quotient(COORDINATE number, COORDINATE divisor) {
+  return number % divisor ? -1 : number / divisor;
+}
+
+INLINE Number sum_at(PARAMETERS, INDEX at, INDEX d, INDEX h, INDEX w) {
+  Number sum = 0;
+#if FORWARD
+  const INDEX n = RESULT_N(at), g = RESULT_C(at) / OC, oc = RESULT_C(at) % OC;
+  const COORDINATE z = INPUT_POSITION(D, RESULT_D(at), d), y = INPUT_POSITION(H, RESULT_H(at), h),
+                   x = INPUT_POSITION(W, RESULT_W(at), w);
+  if (!(is_inside(z, ID) && is_inside(y, IH) && is_inside(x, IW))) return 0;
+  for (INDEX ic = 0; ic < IC; ++ic) {
+    sum += SRC_VALUE(src[SRC_AT(n, g * IC + ic, z, y, x)], g * IC + ic) *
+           WEIGHTS_VALUE(weights[WEIGHTS_AT(g, oc, ic, d, h, w)]);
+  }
+#elif BACKWARD_DATA
+  const INDEX n = RESULT_N(at), g = RESULT_C(at) / IC, ic = RESULT_C(at) % IC;
+  const COORDINATE z = OUTPUT_POSITION(D, RESULT_D(at), d), y = OUTPUT_POSITION(H, RESULT_H(at), h),
+                   x = OUTPUT_POSITION(W, RESULT_W(at), w);
+  if (!(is_inside(z, OD) && is_inside(y, OH) && is_inside(x, OW))) return 0;
+  for (INDEX oc = 0; oc < OC; ++oc) {
+    sum += DST_VALUE(dst[DST_AT(n, g * OC + oc, z, y, x)]) *
+           WEIGHTS_VALUE(weights[WEIGHTS_AT(g, oc, ic, d, h, w)]);
+  }
+#else
+  if (at >= ELEMENTS) {
+    for (INDEX n = 0; n != MB; ++n) sum += DST_VALUE(dst[DST_AT(n, at - ELEMENTS, d, h, w)]);
+    return sum;
+  }
+  const INDEX ic = (INDEX)RESULT_G(at) * IC + RESULT_IC(at);
+  const INDEX oc = (INDEX)RESULT_G(at) * OC + RESULT_OC(at);
+  const COORDINATE z = INPUT_POSITION(D, d, RESULT_D(at)), y = INPUT_POSITION(H, h, RESULT_H(at)),
+                   x = INPUT_POSITION(W, w, RESULT_W(at));
+  if (!(is_inside(z, ID) && is_inside(y, IH) && is_inside(x, IW))) return 0;
+  for (INDEX n = 0; n != MB; ++n) {
+    sum += DST_VALUE(dst[DST_AT(n, oc, d, h, w)]) * SRC_VALUE(src[SRC_AT(n, ic, z, y, x)], ic);
+  }
+#endif
+  return sum;
+}
+
+KERNEL {
+  SHARED Number parts[THREADS];
+  const u32 width = THREADS / LANES;
+  const INDEX at = (INDEX)GROUP_ID * width + THREAD_ID % width;
+  const int is_real = at < ELEMENTS ? !RESULT_IS_PADDING(at) : at < ELEMENTS + BIAS_ELEMENTS;
+
+  Number total = 0, lost = 0;
+  for (INDEX place = THREAD_ID / width; is_real && place < PLACES; place += LANES) {
+    const INDEX row = place / PLACES_W;
+    const Number term =
+        sum_at(ARGUMENTS, at, row / PLACES_H, row % PLACES_H, place % PLACES_W) - lost;
+    const Number next = total + term;
+    lost = next - total - term;
+    total = next;
+  }
+#if LANES > 1
+  parts[THREAD_ID] = total;
+  group_barrier();
+  if (THREAD_ID >= width) return;
+  for (u32 lane = 1; lane < LANES; ++lane) total += parts[lane * width + THREAD_ID];
+#endif
+
+  if (at < ELEMENTS) store_result(ARGUMENTS, at, (float)total);
+#if BIAS_ELEMENTS
+  else if (is_real)
+    bias[at - ELEMENTS] = FROM_FLOAT(BIAS_TYPE, total);
+#endif
+}

@@ -1,0 +1,55 @@
+"""The implementation that serves every convolution, and that the others are verified against."""
+
+from collections.abc import Iterable
+from math import prod
+
+from tunery.codegen import ceil_div, launch
+from tunery.device import Device
+from tunery.plan import Plan
+from tunery.primitives.conv import source
+from tunery.primitives.conv.problem import Conv
+from tunery.primitives.implementation import Implementation
+from tunery.records import Config
+
+_ITEMS_A_UNIT = 4096  # that keep a GPU busy
+
+
+class Reference(Implementation[Conv]):
+    name = "reference"
+
+    def refusal(self, problem: Conv, device: Device) -> str | None:
+        return None
+
+    def configs(self, problem: Conv, device: Device) -> Iterable[Config]:
+        return [{}]
+
+    def expected_us(self, problem: Conv, device: Device, config: Config) -> float:
+        return 20 + 10 * problem.floor_us(device) + 50 * problem.flops / device.f32_gflops / 1e3
+
+    def plan(self, problem: Conv, device: Device, config: Config) -> Plan:
+        shape = problem.geometry
+        elements = prod(problem.operands[problem.result].layout.padded_shape)
+        if not elements:
+            return Plan()
+        biases = shape.groups * shape.oc if problem.bias and problem.is_backward_weights else 0
+        places = prod(shape.dst_shape[2:]) if problem.is_backward_weights else shape.taps
+        threads = min(256 if device.is_gpu else 16, device.max_threads)
+        wanted = min(places, threads, _ITEMS_A_UNIT * device.compute_units // elements)
+        lanes = 1 << max(wanted if device.is_gpu else min(wanted, 2), 1).bit_length() - 1
+        constants = {
+            **source.constants(problem),
+            **source.result_walk(problem),
+            "ELEMENTS": elements,
+            "BIAS_ELEMENTS": biases,
+            "LANES": lanes,
+        }
+        files = source.KERNELS / "result.h", source.KERNELS / "reference.cl"
+        kernel = launch(
+            device,
+            [*source.headers(problem), *files],
+            constants,
+            source.parameters(problem),
+            groups=ceil_div(elements + biases, threads // lanes),
+            threads=threads,
+        )
+        return Plan((kernel,))
