@@ -1,9 +1,11 @@
 """Turns configs into vectors whose distances say how alike their speeds are likely to be."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +19,7 @@ Indices = NDArray[np.intp]
 IMPLEMENTATION = "implementation"
 
 # How much each view of a parameter is expected to matter, until trials show otherwise.
-_WEIGHT_OF_IMPLEMENTATION = 2.0
+_WEIGHT_OF_IMPLEMENTATION = 0.8
 _WEIGHT_OF_SIZE = 0.6
 _WEIGHT_OF_CHOICE = 0.3
 _WEIGHT_OF_ROUNDNESS = 0.09
@@ -25,6 +27,12 @@ _WEIGHT_OF_ALIGNMENT = 0.06
 _WEIGHT_OF_EXACT_VALUE = 0.05
 
 _MOST_CATEGORIES = 48
+
+
+class PriorTrial(NamedTuple):
+    config: Point
+    time: float  # infinite for a failure
+    place: int | None  # in the space
 
 
 @dataclass(frozen=True)
@@ -75,16 +83,17 @@ class _Parameter:
         counts = Counter([config.get(name) for config in configs])
         self.values = [value for value, _ in counts.most_common()]
         numbers = _numbers(self.values)
-        self._numbers = numbers = numbers[~np.isnan(numbers)]
+        self._numbers = numbers = np.unique(numbers[~np.isnan(numbers)])
         self._is_ordered = len(numbers) > 2
         is_size = self._is_ordered and bool(np.all((numbers >= 1) & (numbers % 1 == 0)))
         self.has_odd_sizes = is_size and bool(np.any(_alignment(numbers) < numbers))
 
     def read(self, configs: Sequence[Point]) -> tuple[list[Value | None], Indices]:
         """The distinct values in the configs, and the place among them of each config's."""
-        places: dict[Value | None, int] = {}
-        codes = [places.setdefault(config.get(self._name), len(places)) for config in configs]
-        return list(places), np.array(codes, np.intp)
+        name = self._name
+        column = [config.get(name) for config in configs]
+        places = {value: place for place, value in enumerate(dict.fromkeys(column))}
+        return list(places), np.fromiter(map(places.__getitem__, column), np.intp, len(column))
 
     def views(self, values: Sequence[Value | None]) -> Iterator[_View]:
         if not self._is_ordered:
@@ -105,8 +114,9 @@ class _Parameter:
         """Logarithmic, since doubling a tile matters about as much at any size."""
         least = self._numbers.min()
         if least > 0:
-            return np.log(np.maximum(numbers, least / 2))
-        return np.arcsinh(numbers / np.diff(np.sort(self._numbers)).min())
+            return np.asarray(np.log(np.maximum(numbers, least / 2)))
+        step = max(np.diff(self._numbers).min(), np.ptp(self._numbers) / 1e6)
+        return np.asarray(np.arcsinh(numbers / step))
 
 
 def _numbers(values: Sequence[Value | None]) -> Vector:
@@ -123,7 +133,7 @@ def _alignment(numbers: Vector) -> Vector:
 
 def _scaled(numbers: Vector, known: Vector) -> Vector:
     """One column, in which `known` spans 0 to 1 and NaN lies halfway."""
-    column: Vector = (numbers - known.min()) / (np.ptp(known) or 1)
+    column: Vector = np.clip((numbers - known.min()) / (np.ptp(known) or 1), -1, 2)
     return np.nan_to_num(column, nan=0.5)[:, None]
 
 
@@ -132,4 +142,4 @@ def _one_hot(values: Sequence[Value | None], known: Sequence[Value | None]) -> V
     if len(known) == 2:
         return np.array([[known.index(value) if value in known else 0.5] for value in values])
     matches = [[value == each for each in known[:_MOST_CATEGORIES]] for value in values]
-    return np.array(matches, float) * 0.5**0.5
+    return np.where(matches, math.sqrt(0.5), 0.0)

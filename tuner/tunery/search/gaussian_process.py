@@ -128,12 +128,13 @@ class GaussianProcess:
 
 def _similarity(squared_distances: NDArray[_Float]) -> NDArray[_Float]:
     """The rational quadratic kernel, whose long tail lets distant trials count for something."""
-    similarity: NDArray[_Float] = 2 / (2 + squared_distances)
-    return similarity
+    return (2 / (2 + squared_distances)).astype(squared_distances.dtype, copy=False)
 
 
 def _inverse_factor(covariance: NDArray[_Float], noise: float) -> Vector:
     """The inverse of the Cholesky factor of the covariance with its noise."""
-    factor = np.linalg.cholesky(covariance + noise * np.eye(len(covariance)))
+    factor, failed = lapack.dpotrf(covariance + noise * np.eye(len(covariance)), lower=True)
+    if failed:  # rounding outweighed the noise
+        return _inverse_factor(covariance, 10 * noise)
     inverse: Vector = lapack.dtrtri(factor, lower=True)[0]
     return inverse

@@ -1,6 +1,7 @@
 """Picks the trial that promises the most, in a space too large to sweep."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.special import ndtr  # type: ignore[import-untyped, unused-ignore]
 from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped, unused-ignore]
 
-from tunery.search.encoding import Encoding, Indices, Point, Vector
+from tunery.search.encoding import Encoding, Indices, Point, PriorTrial, Vector
 from tunery.search.gaussian_process import GaussianProcess
 from tunery.search.scores import leaders_and_sample, normal_scores
 from tunery.search.transfer import transferred_scores
@@ -20,12 +21,16 @@ _ODDNESS_DOUBT = 0.1
 
 # A hint is a score from the prior or the estimates. Trust is its slope before any trial, doubt
 # the spread of that slope, and weight how alike configs with like hints are.
-_HINT_TRUST = 1.0
-_HINT_DOUBT = 0.5
+_HINT_TRUST = 0.6
+_HINT_DOUBT = 0.4
 _HINT_WEIGHT = 0.03
+_HINT_RANGE = 10.0
 
 _OPENING_TRIALS = 4
 _OPENING_DRAWS = 4
+
+_BOLDNESS = 1.5
+_TRIALS_TO_BOLDNESS = 20
 
 # These bound the cost of a proposal, however long the search runs.
 _REFIT_GROWTH = 1.25
@@ -42,21 +47,17 @@ class Guide:
         self,
         configs: Sequence[Point],
         estimates: Vector | None,
-        prior: Sequence[tuple[Point, float, int]],
+        prior: Sequence[PriorTrial],
         rng: np.random.Generator,
     ) -> None:
-        """`prior` holds a config, its time (infinite for a failure) and its place, or -1."""
         self._rng = rng
         encoding = Encoding(configs)
         features = encoding.encode(configs)
         hints = [] if estimates is None else [normal_scores(estimates)]
         if prior:
-            points, times, places = zip(*prior, strict=True)
-            trials = encoding.encode(points)
-            hints.append(
-                transferred_scores(features, trials, np.array(times), np.array(places), rng)
-            )
-        hints = [(hint - hint.mean()) / hint.std() for hint in hints if np.ptp(hint) > 1e-9]
+            with _one_thread():
+                hints.append(transferred_scores(prior, encoding, features, rng))
+        hints = [_standardized(hint) for hint in hints if np.ptp(hint) > 1e-9]
         self._has_hints = bool(hints)
         self._oddness = oddness = encoding.oddness(configs)
 
@@ -75,20 +76,26 @@ class Guide:
         self._next_fit = _OPENING_TRIALS
 
     def choose(
-        self, allowed: NDArray[np.bool_], times: Mapping[int, float], pending: Sequence[int]
+        self,
+        allowed: NDArray[np.bool_],
+        times: Mapping[int, float],
+        pending: Sequence[int],
+        fruitless: int,
     ) -> int:
-        """One of the allowed places, given the times so far and the places still being tried."""
+        """One of the allowed places, given the times so far, the places still being tried, and
+        how many trials have passed since the last gain."""
         scores = np.full(len(allowed), np.nan)
         scores[list(times)] = normal_scores(np.array(list(times.values())))
         candidates = np.flatnonzero(allowed)
-        # The matrices are small, and the other cores are busy compiling.
-        with _thread_pools().limit(limits=1, user_api="blas"):
+        with _one_thread():
             self._update(scores, list(times), pending[-_MOST_PENDING:])
             mean, spread = self._model.predict(scores[self._model.rows])
         if not self._has_hints and len(times) < _OPENING_TRIALS:
             return self._open(candidates, spread)
         if not self._model.rows:
             return int(candidates[mean[candidates].argmax()])
+        # A run of trials with no gain suggests that the model is too sure of itself.
+        spread *= 1 + _BOLDNESS * min(fruitless / _TRIALS_TO_BOLDNESS, 1)
         # Pending trials are taken to come out as predicted, so a batch doesn't crowd one spot.
         lead = mean[candidates] - mean[self._model.rows].max()
         return int(candidates[_expected_improvement(lead, spread[candidates]).argmax()])
@@ -119,11 +126,24 @@ class Guide:
         return int(drawn[spread[drawn].argmax()])
 
 
+def _standardized(hint: Vector) -> Vector:
+    """Zero at the top, because the first trials come from there and their scores average zero."""
+    standardized: Vector = (hint - hint.max()) / max(hint.std(), np.ptp(hint) / _HINT_RANGE)
+    return standardized
+
+
 def _expected_improvement(lead: Vector, spread: Vector) -> Vector:
     ratio = lead / spread
     density = np.exp(-np.square(ratio) / 2) / np.sqrt(2 * np.pi)
     improvement: Vector = lead * ndtr(ratio) + spread * density
     return improvement
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """The matrices are small, and the other cores are busy compiling."""
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        yield
 
 
 @cache

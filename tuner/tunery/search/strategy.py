@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from tunery.search.encoding import IMPLEMENTATION, Point, Value, Vector
+from tunery.search.encoding import IMPLEMENTATION, Point, PriorTrial, Value, Vector
 
 if TYPE_CHECKING:
     from tunery.search.guide import Guide
@@ -18,7 +18,7 @@ _Key = frozenset[tuple[str, Value]]
 _MOST_SWEPT = 24
 _WORTHWHILE_GAIN = 1.01
 _TRIALS_AN_IMPLEMENTATION = 3
-_HOPELESS_FACTOR = 4.0  # of the best estimate
+_HOPELESS_FACTOR = 8.0  # of the best estimate
 
 
 class Search:
@@ -28,8 +28,8 @@ class Search:
 
     `prior` holds trials from elsewhere, such as another device or a similar problem, with None
     for a failure. They may lie outside the space. `estimates` holds a cost model's time for each
-    config. Only the order of the times in each matters, and both count for less as the trials
-    here contradict them.
+    config. Neither need be on this device's scale, and both count for less as the trials here
+    contradict them.
     """
 
     def __init__(
@@ -42,7 +42,7 @@ class Search:
     ) -> None:
         given = [dict(config) for config in configs]
         self._places: dict[_Key, int] = {}
-        firsts = []
+        firsts: list[int] = []
         for index, config in enumerate(given):
             if self._places.setdefault(_key(config), len(firsts)) == len(firsts):
                 firsts.append(index)
@@ -54,10 +54,13 @@ class Search:
             if len(times) != len(given):
                 raise ValueError(f"{len(times)} estimates were given for {len(given)} configs")
             self._estimates = times[firsts]
-        self._prior = [
-            (config, time, self._places.get(key, -1))
-            for key, (config, time) in _fastest_of_each(prior or ()).items()
-        ]
+        fastest: dict[_Key, PriorTrial] = {}
+        for point, time in prior or ():
+            key = _key(point)
+            trial = PriorTrial(point, _checked(time), self._places.get(key))
+            if key not in fastest or trial.time < fastest[key].time:
+                fastest[key] = trial
+        self._prior = list(fastest.values())
 
         self._rng = np.random.default_rng(seed)
         self._untried = np.ones(len(self._configs), bool)
@@ -76,7 +79,7 @@ class Search:
         if len(self._configs) <= _MOST_SWEPT:
             place = next(place for place in self._sweep if self._untried[place])
         else:
-            place = self._guide.choose(self._allowed(), self._times, self._pending)
+            place = self._guide.choose(self._allowed(), self._times, self._pending, self._fruitless)
         self._untried[place] = False
         self._pending.append(place)
         return dict(self._configs[place])
@@ -118,14 +121,17 @@ class Search:
         return round(4 * math.pow(len(self._configs), 0.3))
 
     def _allowed(self) -> NDArray[np.bool_]:
-        """The model may not write off an implementation that it has hardly seen."""
-        if self._untried.all():
-            return self._untried
+        """The model may not write off an implementation that it has hardly seen, nor spend time
+        on a hopeless one while the others work and still gain."""
         is_ending = self._fruitless >= self._patience
         neglected = self._neglected(_TRIALS_AN_IMPLEMENTATION if is_ending else 1)
-        return neglected if neglected.any() else self._untried
+        if neglected.any():
+            return neglected
+        all_fail = self._record == math.inf and len(self._times) >= self._patience
+        hopeful = self._neglected(math.inf)
+        return self._untried if is_ending or all_fail or not hopeful.any() else hopeful
 
-    def _neglected(self, trials: int) -> NDArray[np.bool_]:
+    def _neglected(self, trials: float) -> NDArray[np.bool_]:
         """The untried configs of the contenders that have had fewer trials than this."""
         neglected = np.zeros_like(self._untried)
         for members in self._contenders:
@@ -148,7 +154,7 @@ class Search:
         """Likely winners first, in case the budget ends the sweep."""
         prior = np.full(len(self._configs), math.inf)
         for _, time, place in self._prior:
-            if place >= 0:
+            if place is not None:
                 prior[place] = time
         keys = [prior] if self._estimates is None else [self._estimates, prior]
         return [int(place) for place in np.lexsort(keys)]
@@ -172,14 +178,3 @@ def _checked(time: float | None) -> float:
     if time < 0:
         raise ValueError(f"a time can't be negative: {time}")
     return float(time)
-
-
-def _fastest_of_each(
-    trials: Iterable[tuple[Point, float | None]],
-) -> dict[_Key, tuple[Point, float]]:
-    fastest: dict[_Key, tuple[Point, float]] = {}
-    for config, given in trials:
-        key, time = _key(config), _checked(given)
-        if key not in fastest or time < fastest[key][1]:
-            fastest[key] = config, time
-    return fastest
