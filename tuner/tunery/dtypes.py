@@ -61,12 +61,17 @@ class DataType(StrEnum):
         return np.dtype(getattr(ml_dtypes, self.numpy_name, self.numpy_name))
 
     def convert(self, values: ArrayLike) -> NDArray[Any]:
-        """Store values as kernels do: ties go to even, integers saturate, and NaN is integer 0."""
+        """Store values as kernels do: ties go to even, integers and 8-bit floats saturate, and
+        NaN is integer 0."""
+        import ml_dtypes
         import numpy as np
 
         if self.is_integer:
             limits = np.iinfo(self.numpy)
             whole = np.rint(np.nan_to_num(np.asarray(values, np.float64)))
             values = np.clip(whole, limits.min, limits.max)
+        elif self.size == 1:
+            largest = float(ml_dtypes.finfo(self.numpy).max)
+            values = np.clip(np.asarray(values, np.float64), -largest, largest)
         with np.errstate(over="ignore"):
             return np.asarray(values).astype(self.numpy)

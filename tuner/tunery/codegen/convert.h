@@ -1,8 +1,11 @@
 // Conversions between stored types and float, and vectors of stored values.
 // Stores round to nearest, ties to even. Integers saturate, and NaN becomes integer 0.
+// 8-bit floats saturate at their largest finite value.
 
 typedef u16 bf16;
 typedef u16 f16;
+typedef u8 f8_e5m2;
+typedef u8 f8_e4m3;
 
 #define TO_FLOAT(type, value) CAT(type, _to_float)(value)
 #define FROM_FLOAT(type, value) CAT(float_to_, type)(value)
@@ -78,6 +81,38 @@ INLINE f16 float_to_f16(float value) { return __builtin_bit_cast(f16, (_Float16)
 #define float_pair_to_f16(low, high) (float_to_f16(low) | (u32)float_to_f16(high) << 16)
 #endif
 
+INLINE float f8_e5m2_to_float(f8_e5m2 value) { return f16_to_float((f16)(value << 8)); }
+INLINE float f8_e4m3_to_float(f8_e4m3 value) {
+  // The same fields in an f16, whose exponent's bias is larger by 8.
+  const u32 fields = value & 0x7f, sign = (value & 0x80) << 8;
+  return 256.0f * f16_to_float((f16)(fields == 0x7f ? 0x7e00 : sign | fields << 7));
+}
+
+#if NVIDIA_SM >= 89
+INLINE f8_e5m2 float_to_f8_e5m2(float value) {
+  u16 pair;
+  asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(value));
+  return (f8_e5m2)pair;
+}
+INLINE f8_e4m3 float_to_f8_e4m3(float value) {
+  u16 pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(value));
+  return (f8_e4m3)pair;
+}
+#else
+INLINE u8 float_to_f8(float value, const u32 fraction_bits, const u32 bias, const float largest) {
+  const float size = fmin(fabs(value), largest);
+  const u32 bits = float_bits(size), dropped = 23 - fraction_bits;
+  const u32 rounded = (bits + (1u << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped;
+  const u32 normal = rounded - ((127 - bias) << fraction_bits);
+  const u32 subnormal = (u32)rint(size * (float)(1u << (bias - 1 + fraction_bits)));
+  const u32 fields = bits < (128 - bias) << 23 ? subnormal : normal;
+  return value != value ? 0x7f : fields | float_bits(value) >> 31 << 7;
+}
+INLINE f8_e5m2 float_to_f8_e5m2(float value) { return float_to_f8(value, 2, 15, 57344.0f); }
+INLINE f8_e4m3 float_to_f8_e4m3(float value) { return float_to_f8(value, 3, 7, 448.0f); }
+#endif
+
 typedef u8 bytes1;
 typedef u16 bytes2;
 typedef u32 bytes4;
@@ -94,6 +129,8 @@ typedef uint4 bytes16;
 #define PACK_s32 PACK_SINGLY
 #define PACK_s8 PACK_SINGLY
 #define PACK_u8 PACK_SINGLY
+#define PACK_f8_e5m2 PACK_SINGLY
+#define PACK_f8_e4m3 PACK_SINGLY
 #define PACK_bf16 PACK_PAIRS
 #define PACK_f16 PACK_PAIRS
 

@@ -1,0 +1,50 @@
+// A work item's vectors on both sides of a tile. Its `item`th vector is number
+// `item * THREADS + THREAD_ID` of the side's walk. A vector lies wholly inside the tensor or wholly
+// outside, unless the side HAS_TAILS: then those that an edge cuts move element by element.
+
+DEFINE_VECTOR(SrcVector, SRC, SRC_WIDTH, SRC_BYTES)
+DEFINE_VECTOR(DstVector, DST, DST_WIDTH, DST_BYTES)
+
+#define DEFINE_LOAD(name, Vector, SIDE)                                                            \
+  INLINE int name##_is_whole(u32 item) {                                                           \
+    int is_whole = SIDE##_IN_TILE(item);                                                           \
+    UNROLL for (u32 i = 0; i < (SIDE##_HAS_TAILS ? SIDE##_WIDTH : 1); ++i) {                       \
+      is_whole &= SIDE##_IN_TENSOR(item, i);                                                       \
+    }                                                                                              \
+    return is_whole;                                                                               \
+  }                                                                                                \
+  INLINE Vector name##_load(PARAMETERS, u32 item) {                                                \
+    Vector vector = {0};                                                                           \
+    if (name##_is_whole(item)) {                                                                   \
+      vector = Vector##_load(SIDE##_ADDRESS(item));                                                \
+    } else if (SIDE##_HAS_TAILS && SIDE##_IN_TILE(item)) {                                         \
+      UNROLL for (u32 i = 0; i < SIDE##_WIDTH; ++i) {                                              \
+        if (SIDE##_IN_TENSOR(item, i)) vector.item[i] = SIDE##_ADDRESS(item)[i];                   \
+      }                                                                                            \
+    }                                                                                              \
+    return vector;                                                                                 \
+  }
+
+DEFINE_LOAD(src, SrcVector, SRC)
+DEFINE_LOAD(dst, DstVector, DST)
+
+INLINE DstVector old_vector(PARAMETERS, u32 item) {
+  const DstVector unused = {0};
+  return HAS_SUM ? dst_load(ARGUMENTS, item) : unused;
+}
+
+INLINE void convert_and_store(PARAMETERS, u32 item, const SRC* values, DstVector vector) {
+  if (!DST_HAS_TAILS && !dst_is_whole(item)) return;
+  UNROLL for (u32 i = 0; i < DST_WIDTH; ++i) {
+    // Outside the tensor there are no scales to read.
+    if (DST_HAS_TAILS && !(DST_IN_TILE(item) && DST_IN_TENSOR(item, i))) continue;
+    vector.item[i] = converted(ARGUMENTS, values[i], vector.item[i], INDICES(item, i));
+  }
+  if (dst_is_whole(item)) {
+    DstVector_store(DST_ADDRESS(item), vector);
+  } else if (DST_IN_TILE(item)) {
+    UNROLL for (u32 i = 0; i < DST_WIDTH; ++i) {
+      if (DST_IN_TENSOR(item, i)) DST_ADDRESS(item)[i] = vector.item[i];
+    }
+  }
+}

@@ -1,0 +1,182 @@
+"""The two fast reorders. Each work-group moves one tile, straight or through shared memory."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import product
+
+from tunery.codegen import Constants, ceil_div
+from tunery.device import Device
+from tunery.plan import Plan
+from tunery.primitives.implementation import Implementation
+from tunery.primitives.reorder import cost
+from tunery.primitives.reorder.addressing import Addressing
+from tunery.primitives.reorder.factors import Factored, Side, factored
+from tunery.primitives.reorder.problem import Reorder
+from tunery.primitives.reorder.source import one_launch
+from tunery.primitives.reorder.staging import MOST_GROWTH, best_staging
+from tunery.primitives.reorder.tiles import VECTOR_BYTES, Tile, Walk, reach
+from tunery.records import Config
+
+_RUNS = tuple(2**power for power in range(3, 15))
+_THREADS = (64, 128, 256, 512)
+_SMALLEST_TILE_BYTES = 2048
+_LARGEST_SHARED_BYTES = 48 * 1024  # what CUDA lets a kernel declare
+# What a work item holds at once.
+_MOST_ITEMS, _MOST_BYTES = 32, 128
+
+Walks = tuple[Walk, Walk]  # by side
+
+
+class _Tiled(Implementation[Reorder]):
+    """`src_run` and `dst_run` are about how many neighbouring elements a tile has on each side,
+    and `order` is the side on which consecutive tiles are neighbours."""
+
+    def refusal(self, problem: Reorder, device: Device) -> str | None:
+        if 0 in problem.shape:
+            return "the tensor is empty"
+        if not (whole := factored(problem)):
+            return "the blocks of one layout don't nest in those of the other"
+        return self._layout_refusal(whole) or (
+            None if any(self.configs(problem, device)) else "no tile fits the device"
+        )
+
+    def configs(self, problem: Reorder, device: Device) -> Iterable[Config]:
+        tiles = _tiles(problem)
+        has_large = any(self._is_large(walks, device) for walks in tiles.values())
+        for (src_run, dst_run), walks in tiles.items():
+            if self._is_large(walks, device) or (not has_large and self._fits(walks, device)):
+                tile = walks[0].tile
+                choices = product(self._threads(walks, device), _orders(tile), self._extras())
+                for threads, order, extra in choices:
+                    runs = {"src_run": src_run, "dst_run": dst_run}
+                    yield {**runs, "threads": threads, "order": order.name.lower(), **extra}
+
+    def plan(self, problem: Reorder, device: Device, config: Config) -> Plan:
+        walks, threads = _walks_of(problem, config), int(config["threads"])
+        order = Side[str(config["order"]).upper()]
+        src, dst = (Addressing(walk, width, threads, order) for walk, width in self._sides(walks))
+        indices = ", ".join(dst.index(dim) for dim in range(len(problem.shape)))
+        constants = {
+            **src.constants(),
+            **dst.constants(),
+            "INDICES(item, element)": indices,
+            **self._constants(src, dst, config),
+        }
+        files = ["vectors.h", f"{self.name}.cl"]
+        return one_launch(problem, device, files, constants, walks[0].tile.groups, threads)
+
+    @abstractmethod
+    def _layout_refusal(self, whole: Factored) -> str | None: ...
+
+    @abstractmethod
+    def _sides(self, walks: Walks) -> list[tuple[Walk, int]]:
+        """The walk that each side is accessed in, and the width of its vectors."""
+
+    def _extras(self) -> list[Config]:
+        return [{}]
+
+    def _constants(self, src: Addressing, dst: Addressing, config: Config) -> Constants:
+        return {}
+
+    def _fits(self, walks: Walks, device: Device) -> bool:
+        return any(self._threads(walks, device))
+
+    def _is_large(self, walks: Walks, device: Device) -> bool:
+        nbytes = max(walk.elements * walk.item_bytes for walk in walks)
+        return nbytes >= _SMALLEST_TILE_BYTES and self._fits(walks, device)
+
+    def _threads(self, walks: Walks, device: Device) -> Iterator[int]:
+        sides = self._sides(walks)
+        vectors = max(walk.elements // width for walk, width in sides)
+        for threads in _THREADS:
+            if threads > device.max_threads or (threads > _THREADS[0] and threads > 1.4 * vectors):
+                return
+            items = [(ceil_div(w.elements, width * threads), w, width) for w, width in sides]
+            if all(n <= _MOST_ITEMS and n * v * w.item_bytes <= _MOST_BYTES for n, w, v in items):
+                yield threads
+
+
+class Copy(_Tiled):
+    name = "copy"
+
+    def expected_us(self, problem: Reorder, device: Device, config: Config) -> float:
+        sides = self._sides(_walks_of(problem, config))
+        return cost.expected_us(problem, device, sides, config)
+
+    def _layout_refusal(self, whole: Factored) -> str | None:
+        if whole.order(Side.SRC)[:1] != whole.order(Side.DST)[:1]:
+            return "the layouts have different innermost dimensions"
+        return None
+
+    def _sides(self, walks: Walks) -> list[tuple[Walk, int]]:
+        dst = walks[Side.DST]
+        return [(walk, min(dst.width, dst.across.width)) for walk in (dst.across, dst)]
+
+
+class Transpose(_Tiled):
+    """`staging` is the side in whose order the tile lies in shared memory. That side moves whole
+    vectors there, and the other one moves them in pieces."""
+
+    name = "transpose"
+
+    def expected_us(self, problem: Reorder, device: Device, config: Config) -> float:
+        sides = self._sides(_walks_of(problem, config))
+        return cost.expected_us(problem, device, sides, config)
+
+    def _layout_refusal(self, whole: Factored) -> str | None:
+        is_same = whole.order(Side.SRC) == whole.order(Side.DST)
+        is_padded = any(whole.held(Side.SRC, each) < each.size for each in whole.factors)
+        return "both layouts have the same order" if is_same and not is_padded else None
+
+    def _sides(self, walks: Walks) -> list[tuple[Walk, int]]:
+        return [(walk, walk.width) for walk in walks]
+
+    def _extras(self) -> list[Config]:
+        return [{"staging": side.name.lower()} for side in Side]
+
+    def _fits(self, walks: Walks, device: Device) -> bool:
+        nbytes = walks[0].tile.elements * walks[0].item_bytes * (1 + MOST_GROWTH) + VECTOR_BYTES
+        limit = min(device.shared_bytes, _LARGEST_SHARED_BYTES)
+        return nbytes <= limit and super()._fits(walks, device)
+
+    def _constants(self, src: Addressing, dst: Addressing, config: Config) -> Constants:
+        staging = best_staging(src.walk.tile, Side[str(config["staging"]).upper()])
+        item_bytes = src.walk.item_bytes
+        constants: dict[str, int | str] = {
+            "STAGED_VECTORS": ceil_div(staging.slots * item_bytes, VECTOR_BYTES)
+        }
+        for each in (src, dst):
+            name, piece = each.walk.side.name, staging.piece(each.walk)
+            slot = " + ".join(each.terms(staging.axes(each.walk))) or "0"
+            constants[f"{name}_SLOT(item, element)"] = f"({slot})"
+            constants[f"{name}_PIECE"] = piece
+            constants[f"{name}_PIECE_TYPE"] = f"bytes{piece * item_bytes}"
+        return constants
+
+
+@lru_cache(maxsize=64)
+def _tiles(problem: Reorder) -> dict[tuple[int, int], Walks]:
+    """Each distinct tile, under the shortest runs that give it."""
+    whole = factored(problem)
+    assert whole
+    reaches = [{run: reach(whole, side, run) for run in _RUNS} for side in Side]
+    runs_of: dict[tuple[int, ...], tuple[int, int]] = {}
+    for src_run, dst_run in product(_RUNS, _RUNS):
+        extents = tuple(map(max, reaches[Side.SRC][src_run], reaches[Side.DST][dst_run]))
+        runs_of.setdefault(extents, (src_run, dst_run))
+    tiles = {runs: Tile(whole, extents) for extents, runs in runs_of.items()}
+    return {
+        runs: (Walk(tile, Side.SRC, Side.SRC), Walk(tile, Side.DST, Side.DST))
+        for runs, tile in tiles.items()
+        if tile.elements <= _THREADS[-1] * _MOST_BYTES
+    }
+
+
+def _walks_of(problem: Reorder, config: Config) -> Walks:
+    return _tiles(problem)[int(config["src_run"]), int(config["dst_run"])]
+
+
+def _orders(tile: Tile) -> list[Side]:
+    src, dst = ([f for f in tile.whole.order(side) if tile.counts[f] > 1] for side in Side)
+    return [Side.DST] if src == dst else [Side.DST, Side.SRC]

@@ -1,0 +1,171 @@
+"""Tiles: the boxes of factors that one work-group moves, and the walks through them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import gcd, prod
+
+from tunery.codegen import ceil_div
+from tunery.layout import Axis
+from tunery.primitives.reorder.factors import Factored, Side
+
+VECTOR_BYTES = 16
+_SECTOR_BYTES = 32
+
+
+@dataclass(frozen=True)
+class Tile:
+    whole: Factored
+    extents: tuple[int, ...]  # by factor
+
+    @property
+    def elements(self) -> int:
+        return prod(self.extents)
+
+    @cached_property
+    def counts(self) -> tuple[int, ...]:
+        """How many tiles lie along each factor."""
+        pairs = zip(self.whole.factors, self.extents, strict=True)
+        return tuple(ceil_div(factor.size, extent) for factor, extent in pairs)
+
+    @property
+    def groups(self) -> int:
+        return prod(self.counts)
+
+
+def reach(whole: Factored, side: Side, run: int) -> tuple[int, ...]:
+    """The extents at which a tile holds about `run` neighbouring elements of one side."""
+    extents = [1] * len(whole.factors)
+    length = 1
+    for number in whole.order(side):
+        size = whole.factors[number].size
+        if length >= run:
+            break
+        sector = _SECTOR_BYTES // whole.item_bytes(side)
+        wanted = 1 << (ceil_div(run, length) - 1).bit_length()
+        extents[number] = _extent(size, wanted, sector // gcd(sector, length))
+        length *= extents[number]
+        if extents[number] < size:
+            break
+    return tuple(extents)
+
+
+def _extent(size: int, wanted: int, step: int) -> int:
+    """Near `wanted`, and leaving little of the last tile empty."""
+    if size <= 1.5 * wanted:
+        return size
+    if wanted <= step or ceil_div(size, wanted) * wanted <= 1.05 * size:
+        return wanted
+    return ceil_div(size, ceil_div(size, wanted) * step) * step
+
+
+@dataclass(frozen=True)
+class Walk:
+    """A tile's elements in the order of one side, as addressed on the same side or the other."""
+
+    tile: Tile
+    order: Side
+    side: Side
+
+    @cached_property
+    def axes(self) -> tuple[Axis, ...]:
+        """Innermost first. An axis's `dim` is its factor's number."""
+        whole, axes = self.tile.whole, []
+        for number in whole.order(self.order):
+            factor = whole.factors[number]
+            size = min(self.tile.extents[number], whole.held(self.order, factor))
+            if size > 1:
+                axes.append(Axis(number, size, factor.strides[self.side]))
+        return tuple(axes)
+
+    @cached_property
+    def across(self) -> "Walk":
+        """The same walk, as addressed on the other side."""
+        return Walk(self.tile, self.order, Side(1 - self.side))
+
+    @cached_property
+    def elements(self) -> int:
+        return prod(axis.size for axis in self.axes)
+
+    @property
+    def item_bytes(self) -> int:
+        return self.tile.whole.item_bytes(self.side)
+
+    @cached_property
+    def run_bytes(self) -> int:
+        """How much lies in one place."""
+        length = 1
+        for axis in self.axes:
+            if axis.stride > length:
+                break
+            length += (axis.size - 1) * axis.stride
+        return length * self.item_bytes
+
+    @cached_property
+    def steps(self) -> tuple[int, ...]:
+        """The offset of every tile is a sum of multiples of these."""
+        tile = self.tile
+        along = zip(tile.whole.factors, tile.extents, tile.counts, strict=True)
+        steps = (factor.strides[self.side] * extent for factor, extent, count in along if count > 1)
+        return tile.whole.layout(self.side).offset, *steps
+
+    @cached_property
+    def width(self) -> int:
+        """The most elements that move as one aligned access."""
+        return widest(self.axes, VECTOR_BYTES // self.item_bytes, self.steps)
+
+    def is_regular(self, width: int) -> bool:
+        """Whether every vector spans the same box of coordinates."""
+        return split(self.axes, width) is not None
+
+    def has_tails(self, width: int) -> bool:
+        """Whether an edge of the tensor may cut through a vector."""
+        whole, length = self.tile.whole, 1
+        for axis in self.axes:
+            if length % width == 0:
+                break
+            factor = whole.factors[axis.dim]
+            edges = [factor.size]
+            if factor.dim is not None:
+                padded = whole.layout(self.side).padded_shape[factor.dim]
+                edges.append(padded // factor.weight % factor.size)
+            is_last = length * axis.size % width == 0
+            for edge in edges:
+                inside = edge % self.tile.extents[axis.dim] % axis.size
+                if inside and (inside * length % width or not is_last):
+                    return True
+            length *= axis.size
+        return False
+
+
+def widest(axes: Sequence[Axis], most: int, steps: Iterable[int] = ()) -> int:
+    """The largest power of two, up to `most`, such that each group of so many elements of a
+    walk is contiguous and aligned. `axes` are innermost first."""
+    most = gcd(most, *steps)
+    best = length = 1
+    for number, axis in enumerate(axes):
+        if axis.stride != length:
+            break
+        length *= axis.size
+        best = max(best, gcd(most, length, *(outer.stride for outer in axes[number + 1 :])))
+    return best
+
+
+def split(axes: Sequence[Axis], count: int) -> tuple[list[Axis], list[Axis]] | None:
+    """The axes of a walk's first `count` elements and those of the rest, innermost first. None
+    if `count` falls in the middle of a row."""
+    low: list[Axis] = []
+    for number, axis in enumerate(axes):
+        rest = axes[number + 1 :]
+        if count == 1:
+            return low, [axis, *rest]
+        if count % axis.size == 0:
+            low.append(axis)
+            count //= axis.size
+        elif axis.size % count == 0 or not rest:
+            inner = Axis(axis.dim, count, axis.stride)
+            outer = Axis(axis.dim, ceil_div(axis.size, count), axis.stride * count)
+            return [*low, inner], [outer, *rest]
+        else:
+            return None
+    return low, []
