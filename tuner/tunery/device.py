@@ -24,7 +24,8 @@ class Device:
     driver: str = ""
     compiler: str = ""
     libraries: Mapping[str, str] = field(default_factory=dict, hash=False)  # name to version
-    compute_units: int = 16
+    compute_units: int = 16  # each holds whole work-groups
+    execution_units: int = 0  # Intel's vector engines, several to a compute unit
     max_threads: int = 256  # in a work-group
     shared_bytes: int = 32 * 1024  # the most local memory that a work-group may ask for
     sub_group_sizes: tuple[int, ...] = ()  # the first is the default; 1 means none

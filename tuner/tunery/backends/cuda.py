@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from typing import Any
 
 import cupy
@@ -9,7 +10,7 @@ import numpy as np
 from cupy.cuda import driver, nvrtc, runtime
 from numpy.typing import NDArray
 
-from tunery.backends import hardware, libraries
+from tunery.backends import hardware, hip, libraries
 from tunery.backends.base import Buffer, Runner, Stream, Timer, Work
 from tunery.device import Device, LocalDevice
 from tunery.errors import CompileError, DeviceError
@@ -48,8 +49,9 @@ def compile_kernel(device: Device, kernel: Kernel) -> bytes:
     program = nvrtc.createProgram(kernel.source, f"{kernel.name}.cu", (), ())
     try:
         nvrtc.compileProgram(program, options)
-        # CuPy maps hiprtcGetCode to getPTX.
-        return bytes((nvrtc.getPTX if device.backend == "hip" else nvrtc.getCUBIN)(program))
+        if device.backend == "hip":  # CuPy takes the code object for text, and drops its last zero
+            return bytes(nvrtc.getPTX(program)) + b"\0"
+        return bytes(nvrtc.getCUBIN(program))
     except nvrtc.NVRTCError as error:
         raise CompileError(nvrtc.getProgramLog(program) or str(error)) from None
     finally:
@@ -76,6 +78,9 @@ class CudaBackend:
         shared_bytes, cooperative = launch.shared_bytes, launch.cooperative
 
         def run(args: Sequence[Any], stream: Stream) -> None:
+            if runtime.getDevice() != self.ordinal:  # switching costs more than the launch
+                with self._calling():
+                    return run(args, stream)
             try:
                 function(grid, block, args, shared_bytes, stream, cooperative)
             except _DRIVER_ERRORS as error:
@@ -116,7 +121,12 @@ class CudaBackend:
             self.stream.synchronize()
 
     def timer(self, work: Work) -> Timer:
-        replay = work if self.device.backend == "hip" else self._capture(work)
+        hold: Work | None = None
+        if self.device.backend == "hip":
+            with self._calling():
+                replay, hold = work, hip.head_start(self._hip_wait, work, self.stream)
+        else:
+            replay = self._capture(work)
 
         def sample(samples: int, before: Work | None) -> list[float]:
             with self._calling():
@@ -126,6 +136,8 @@ class CudaBackend:
                 for start, end in events:
                     if before:
                         before(self.stream)
+                    if hold:
+                        hold(self.stream)
                     start.record(self.stream)
                     replay(self.stream)
                     end.record(self.stream)
@@ -133,6 +145,10 @@ class CudaBackend:
                 return [cupy.cuda.get_elapsed_time(*pair) * 1e3 for pair in events]
 
         return sample
+
+    @cached_property
+    def _hip_wait(self) -> Runner:
+        return self.load(hip.WAIT, self.compile(hip.WAIT.kernel))
 
     def _capture(self, work: Work) -> Work:
         with self._calling():
@@ -177,32 +193,28 @@ def _describe(ordinal: int) -> Device:
     facts = runtime.getDeviceProperties(ordinal)
     units = facts["multiProcessorCount"]
     clock_mhz = runtime.deviceGetAttribute(runtime.cudaDevAttrClockRate, ordinal) / 1e3
-    memory_khz = runtime.deviceGetAttribute(runtime.cudaDevAttrMemoryClockRate, ordinal)
-    peak_gbs = 2 * memory_khz * facts["memoryBusWidth"] / 8 / 1e6
     common = {
         "model": facts["name"].decode(),
-        "compiler": "{}.{}".format(*nvrtc.getVersion()),
         "compute_units": units,
         "max_threads": facts["maxThreadsPerBlock"],
         "sub_group_sizes": (facts["warpSize"],),
-        "float_atomics": True,
         "fp16": True,
         "memory_bytes": facts["totalGlobalMem"],
         "max_buffer_bytes": facts["totalGlobalMem"],
-        "bandwidth_gbs": peak_gbs * hardware.COPY_EFFICIENCY,
     }
     if runtime.is_hip:
-        return Device(
+        reported = Device(
             **common,
             backend="hip",
-            vendor="amd",
-            architecture=facts["gcnArchName"].decode().partition(":")[0],
             driver=str(runtime.driverGetVersion()),
+            # hiprtc ships with the runtime, and reports the same version in every release.
+            compiler=str(runtime.runtimeGetVersion()),
             libraries=libraries.installed("hip"),
             shared_bytes=facts["sharedMemPerBlock"],
-            cache_bytes=max(facts["l2CacheSize"], hardware.AMD_LAST_LEVEL_BYTES),
-            f32_gflops=128 * units * clock_mhz / 1e3,
         )
+        return hardware.amd_gpu(reported, facts["gcnArchName"].decode(), clock_mhz)
+    memory_khz = runtime.deviceGetAttribute(runtime.cudaDevAttrMemoryClockRate, ordinal)
+    peak_gbs = 2 * memory_khz * facts["memoryBusWidth"] / 8 / 1e6
     capability = facts["major"] * 10 + facts["minor"]
     f32_gflops, matrix_gflops = hardware.nvidia_gflops(capability, units, clock_mhz)
     return Device(
@@ -211,10 +223,13 @@ def _describe(ordinal: int) -> Device:
         vendor="nvidia",
         architecture=f"sm_{capability}",
         driver=_nvidia_driver(),
+        compiler="{}.{}".format(*nvrtc.getVersion()),
         libraries=libraries.installed("cuda"),
         shared_bytes=facts["sharedMemPerBlockOptin"],
+        float_atomics=True,
         matrix_instructions=capability >= 80,
         cache_bytes=facts["l2CacheSize"],
+        bandwidth_gbs=peak_gbs * hardware.COPY_EFFICIENCY,
         peak_bandwidth_gbs=peak_gbs,
         f32_gflops=f32_gflops,
         matrix_gflops=matrix_gflops,

@@ -91,10 +91,11 @@ def ceil_div(numerator: int, denominator: int) -> int:
 def _options(device: Device) -> tuple[str, ...]:
     if device.backend != "opencl":
         return ("--std=c++17",)
-    # Sub-groups and float atomics need a newer language than the default, OpenCL C 1.2.
-    if device.vendor == "intel":
+    # On Intel's runtimes, float atomics need a newer language than the default, OpenCL C 1.2.
+    # The GPU compiler's own header fails as 3.0 for a card without images.
+    if device.vendor == "intel" and device.sub_group_sizes:
         return ("-cl-std=CL2.0",) if device.is_gpu else ("-cl-std=CL3.0",)
-    return ("-cl-std=CL2.0",) if device.vendor == "amd" else ()
+    return ()
 
 
 def _literal(value: int | float | str) -> str:

@@ -51,6 +51,13 @@ INLINE float shuffle_from(float value, u32 lane) {
   asm volatile("shfl.sync.idx.b32 %0, %0, %1, 31, -1;" : "+f"(value) : "r"(lane));
   return value;
 }
+#elif SUB_GROUP > 1 && defined(__AMDGCN__)
+#define SUB_GROUP_ATTRIBUTE
+// A sub-group is a whole wavefront. The instruction takes four times the lane's number.
+INLINE float shuffle_from(float value, u32 lane) {
+  return as_float(__builtin_amdgcn_ds_bpermute(4 * lane, as_int(value)));
+}
+#define shuffle_xor(value, mask) shuffle_from(value, (THREAD_ID % SUB_GROUP) ^ (mask))
 #elif SUB_GROUP > 1
 #error "no sub-group shuffles are known for this OpenCL compiler"
 #else
@@ -72,7 +79,9 @@ INLINE float shuffle_from(float value, u32 lane) {
 INLINE void atomic_add_f32(GLOBAL float* target, float value) {
 #if NVIDIA_SM
   asm volatile("red.global.add.f32 [%0], %1;" ::"l"(target), "f"(value) : "memory");
-#elif FLOAT_ATOMICS && defined(__opencl_c_ext_fp32_global_atomic_add)
+#elif FLOAT_ATOMICS && defined(__AMDGCN__)
+  __builtin_amdgcn_global_atomic_fadd_f32(target, value);
+#elif FLOAT_ATOMICS && __OPENCL_C_VERSION__ >= 200 && defined(__opencl_c_ext_fp32_global_atomic_add)
   atomic_fetch_add_explicit((volatile GLOBAL atomic_float*)target, value, memory_order_relaxed,
                             memory_scope_device);
 #else
@@ -107,7 +116,12 @@ typedef struct {
 #define atomic_add_u32 atomicAdd
 #define atomic_or_u32 atomicOr
 #define atomic_max_u32 atomicMax
+#if FLOAT_ATOMICS && !NVIDIA_SM
+// HIP's atomicAdd may be a compare-and-swap loop. This is the instruction, for device memory.
+#define atomic_add_f32 unsafeAtomicAdd
+#else
 #define atomic_add_f32 atomicAdd
+#endif
 
 #if NVIDIA_SM
 #pragma nv_diag_suppress 177 // unused functions, which would bury errors in the log
@@ -125,8 +139,10 @@ typedef struct {
 #endif
 
 // A kernel may define RESIDENT_GROUPS, to cap its registers so that many groups fit a unit.
-#ifdef RESIDENT_GROUPS
+#if defined(RESIDENT_GROUPS) && NVIDIA_SM
 #define LAUNCH_BOUNDS __launch_bounds__(THREADS, RESIDENT_GROUPS)
+#elif defined(RESIDENT_GROUPS) // HIP counts wavefronts on each of a unit's four SIMDs
+#define LAUNCH_BOUNDS __launch_bounds__(THREADS, CEIL_DIV(RESIDENT_GROUPS * THREADS, 4 * SUB_GROUP))
 #else
 #define LAUNCH_BOUNDS __launch_bounds__(THREADS)
 #endif

@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple, Protocol, cast, get_args
 
 from tunery.backends import default_devices
+from tunery.backends.recorded import recorded_device
 from tunery.device import BackendName, Device
 from tunery.errors import InputError
 from tunery.formats.table import shipped_entries
@@ -85,7 +86,7 @@ def look_up(query: Query, catalog: Catalog) -> Result:
 def resolve_device(
     sightings: Sequence[Sighting], wanted: Device | str | None, driver: str | None = None
 ) -> Device:
-    """The description that a caller means. An unknown name gets one that any GPU meets."""
+    """The description that a caller means: a worker's, a shipped one, or one that any GPU meets."""
     if isinstance(wanted, Device):
         return wanted
     if wanted is None:
@@ -95,7 +96,8 @@ def resolve_device(
         wanted = defaults[0].name if defaults else "unknown"
     named = [each for each in sightings if each.device.answers_to(wanted)]
     matching = [each for each in named if each.device.driver == driver]
-    device = next(iter(default_devices(_latest(matching or named))), None) or _portable(wanted)
+    device = next(iter(default_devices(_latest(matching or named))), None)
+    device = device or recorded_device(wanted) or _portable(wanted)
     return replace(device, driver=driver) if driver and not matching else device
 
 
