@@ -56,10 +56,20 @@ class Device:
     def answers_to(self, name: str) -> bool:
         """Whether a caller means this device, by our name or the driver's. The back end may be
         left out."""
+        return self._model_in(name) == model_slug(self.model)
+
+    def is_like(self, name: str) -> bool:
+        """Whether a name is this device's vendor or whole words of its model, as in h100/cuda."""
+        words = self._model_in(name)
+        return bool(words) and (
+            words == self.vendor or f"-{words}-" in f"-{model_slug(self.model)}-"
+        )
+
+    def _model_in(self, name: str) -> str | None:
         model, _, backend = name.rpartition("/")
         if backend not in ("cuda", "hip", "opencl"):
             model, backend = name, self.backend
-        return backend == self.backend and model_slug(model) == model_slug(self.model)
+        return model_slug(model) if backend == self.backend else None
 
     @staticmethod
     def from_dict(fields: Mapping[str, Any]) -> Device:

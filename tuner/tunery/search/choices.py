@@ -61,6 +61,10 @@ class Choices:
             for name, each in self._listed.items()
         }
 
+    def require_any(self) -> None:
+        if not self._serving():
+            raise InputError("the chosen implementations can't serve it", self.problem.text)
+
     def offers(self) -> list[Offer]:
         """The whole implementation list, in its order."""
         return [
@@ -70,9 +74,8 @@ class Choices:
 
     def ranked(self) -> list[Ranked]:
         """Every candidate: experimental ones first, the reference last, else by expected time."""
+        self.require_any()
         ranked = [each for offer in self.offers() for each in offer.ranked]
-        if not ranked:
-            raise InputError("the chosen implementations can't serve it", self.problem.text)
         reference = next(reversed(self._listed))
 
         def order(each: Ranked) -> tuple[bool, bool, float]:
@@ -115,6 +118,10 @@ class Choices:
         """The plan of a candidate that this object gave or adapted."""
         implementation = self._listed[candidate.implementation]
         return implementation.plan(self.problem, self.device, candidate.config)
+
+    def renders(self, candidate: Candidate, digest: str) -> bool:
+        """Whether a stored candidate is still valid, and still has the plan that was timed."""
+        return self.adapt(candidate) == candidate and self.plan(candidate).digest == digest
 
     def expected_us(self, candidate: Candidate) -> float:
         """The cost model's time for a candidate that this object gave or adapted."""

@@ -95,6 +95,9 @@ def resolve_device(
             raise InputError(f"name a device: {', '.join(each.name for each in defaults)}")
         wanted = defaults[0].name if defaults else "unknown"
     named = [each for each in sightings if each.device.answers_to(wanted)]
+    alike = [each for each in sightings if each.device.is_like(wanted)]
+    if not named and wanted != "unknown" and len({each.device.model for each in alike}) == 1:
+        named = alike
     matching = [each for each in named if each.device.driver == driver]
     device = next(iter(default_devices(_latest(matching or named))), None)
     device = device or recorded_device(wanted) or _portable(wanted)
@@ -103,12 +106,11 @@ def resolve_device(
 
 def is_current(result: Result, choices: Choices) -> bool:
     """Whether a stored result's plan, driver, compiler and timing method are all unchanged."""
-    device, candidate = choices.device, result.candidate
+    device = choices.device
     return (
         (result.driver, result.compiler) == (device.driver, device.compiler)
         and result.timing_version == TIMING_VERSION
-        and choices.adapt(candidate) == candidate
-        and choices.plan(candidate).digest == result.digest
+        and choices.renders(result.candidate, result.digest)
     )
 
 
