@@ -1,0 +1,134 @@
+"""Speeds up a PyTorch model's convolutions and batch norms.
+
+model = tunery.torch.optimize(model, example_input)
+"""
+
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import torch
+from torch import nn
+
+from tunery.client.client import Client
+from tunery.errors import InputError
+from tunery.torch.chooser import Chooser
+from tunery.torch.fusion import FusedForward, may_fuse
+from tunery.torch.layers import (
+    BATCH_NORMS,
+    CONVOLUTIONS,
+    BatchNormForward,
+    ConvForward,
+    LayerForward,
+)
+from tunery.torch.router import Case, Router
+from tunery.torch.summary import Report
+
+__all__ = ["Report", "optimize", "problems", "report"]
+
+Model = TypeVar("Model", bound=nn.Module)
+
+_ROUTER = "_tunery_router"
+
+
+def optimize(
+    model: Model,
+    example_input: Any,
+    *,
+    client: Client | None = None,
+    budget: float | None = None,
+    only_faster: bool = True,
+    fuse: bool = True,
+) -> Model:
+    """Swap tuned kernels into a model, in place, and return it.
+
+    Call it as the model will be called: in its mode, and under its autocast. The example is a
+    tensor, a tuple of arguments or a mapping of them. New problems are tuned for `budget` seconds
+    each, and with 0 none is. A kernel that doesn't beat PyTorch's is left out unless `only_faster`
+    is false. Without `fuse`, no module's `forward` is traced.
+    """
+    if budget is not None and not budget >= 0:
+        raise InputError("the budget is a number of seconds, 0 or more", str(budget))
+    if (router := vars(_require_module(model)).get(_ROUTER)) is None:
+        router = vars(model)[_ROUTER] = Router()
+        model.register_forward_pre_hook(router.start_pass)
+        model.register_forward_hook(router.end_pass, always_call=True)
+    router.chooser = Chooser(client, only_faster)
+    _install(model, router, fuse)
+    router.adopt(_record(model, example_input, router), budget)
+    return model
+
+
+def problems(model: nn.Module, example_input: Any, *, fuse: bool = True) -> list[str]:
+    """The distinct problems of one pass, as `optimize` finds them. It needs no GPU, and leaves the
+    model as it was."""
+    router = Router()
+    # No backward pass follows, and a laptop may have no room for a training step's activations.
+    unsaved = torch.autograd.graph.saved_tensors_hooks(lambda tensor: None, lambda nothing: nothing)
+    with _forwards_restored(_require_module(model)), unsaved:
+        _install(model, router, fuse)
+        cases = _record(model, example_input, router).values()
+    texts = (text for case in cases for part in case.parts for _, text in part.problems)
+    return list(dict.fromkeys(texts))
+
+
+def report(model: nn.Module) -> Report:
+    """What `optimize` swapped in and what each swap gained, and why the rest stays PyTorch's."""
+    for module in _require_module(model).modules():  # it may have been wrapped since
+        if router := vars(module).get(_ROUTER):
+            found: Report = router.report()
+            return found
+    raise InputError("the model has not been through tunery.torch.optimize")
+
+
+def _require_module(model: object) -> nn.Module:
+    if not isinstance(model, nn.Module):
+        raise InputError(f"a torch.nn.Module was expected, not a {type(model).__name__}")
+    return model
+
+
+def _install(model: nn.Module, router: Router, fuse: bool) -> None:
+    """Subclasses, and modules whose `forward` another library has replaced, may compute anything,
+    so they are left alone."""
+    free = []
+    for name, module in model.named_modules():
+        if isinstance(vars(module).get("forward"), LayerForward | FusedForward):
+            del module.forward
+        if "forward" not in vars(module):
+            free.append(module)
+            if type(module) in BATCH_NORMS:
+                module.forward = BatchNormForward(module, name, router)
+            elif type(module) in CONVOLUTIONS:
+                module.forward = ConvForward(module, name, router)
+    for module in filter(may_fuse, free if fuse else ()):
+        module.forward = FusedForward(module)
+
+
+@contextmanager
+def _forwards_restored(model: nn.Module) -> Iterator[None]:
+    forwards = [(vars(module), vars(module).get("forward")) for module in model.modules()]
+    try:
+        yield
+    finally:
+        for attributes, forward in forwards:
+            attributes.pop("forward", None)
+            if forward is not None:
+                attributes["forward"] = forward
+
+
+def _record(model: nn.Module, example: Any, router: Router) -> dict[Hashable, Case]:
+    """The cases of one forward pass, which changes no buffer and no random state."""
+    args = () if isinstance(example, Mapping) else example if type(example) is tuple else (example,)
+    kwargs = example if isinstance(example, Mapping) else {}
+    buffers = [(each, each.clone()) for each in model.buffers() if not nn.parameter.is_lazy(each)]
+    gpus = {each.device for each in model.parameters() if each.is_cuda}
+    router.noted, router.is_recording = {}, True
+    try:
+        is_training = model.training and torch.is_grad_enabled()
+        with torch.random.fork_rng(list(gpus)), torch.set_grad_enabled(is_training):
+            model(*args, **kwargs)
+        return router.noted
+    finally:
+        router.noted, router.is_recording = {}, False
+        for buffer, before in buffers:
+            buffer.data.copy_(before)

@@ -1,0 +1,60 @@
+"""A case is one layer's call with all that decides which problems it is made of."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from tunery.dtypes import DataType
+from tunery.primitives import parse_problem
+from tunery.primitives.problem import Role
+from tunery.torch.kernel import Kernel, empty
+
+TYPES = {torch.float32: DataType.F32, torch.bfloat16: DataType.BF16, torch.float16: DataType.F16}
+
+# By direction. What is absent is left to PyTorch.
+Kernels = dict[str, Kernel]
+
+
+class NotCovered(Exception):
+    """A call that stays PyTorch's, and why."""
+
+
+@dataclass(frozen=True)
+class Part(ABC):
+    """Problems that are swapped in together or not at all."""
+
+    device: torch.device
+    problems: tuple[tuple[str, str], ...]  # each direction's name and canonical text
+
+    @abstractmethod
+    def sample(self, kernels: Kernels) -> Callable[[], object]:
+        """A call that does this work on random tensors, with these kernels or else PyTorch's."""
+
+    def random_inputs(self) -> dict[str, Tensor]:
+        """The floating-point inputs of all the problems, by name. The global seed is left alone."""
+        generator = torch.Generator(self.device)
+        return {
+            each.name: empty(each, self.device).uniform_(0.5, 1.5, generator=generator)
+            for _, text in self.problems
+            for each in parse_problem(text).tensors
+            if each.role is not Role.OUTPUT and not each.dtype.is_integer
+        }
+
+
+def problem(kind: str, options: Mapping[str, object], descriptor: str) -> str:
+    words = [f"--{name}={value}" for name, value in options.items() if value]
+    return parse_problem(" ".join([kind, *words, descriptor])).text
+
+
+def data_type(dtype: torch.dtype) -> DataType:
+    if dtype not in TYPES:
+        raise NotCovered(f"its type is {dtype}")
+    return TYPES[dtype]
+
+
+def is_channels_last(tensor: Tensor) -> bool:
+    """Whether PyTorch would make a result channels-last for this tensor's sake."""
+    return tensor.dim() >= 4 and tensor.stride(1) == 1 and tensor.stride(-1) >= tensor.size(1)

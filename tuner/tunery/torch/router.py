@@ -1,0 +1,113 @@
+"""Knows which kernels serve each call of a model's layers, and notices calls that are new."""
+
+from collections import Counter, deque
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from tunery.torch.case import Kernels, NotCovered, Part
+from tunery.torch.chooser import Chooser
+from tunery.torch.summary import Report, Row
+
+# A case that comes up in two of the last four passes is the model's new habit. A last short
+# batch never is. Each adoption compiles, so inputs of ever-changing shapes get only a few.
+_PASSES_REMEMBERED, _SIGHTINGS = 4, 2
+_MOST_ADOPTIONS = 8
+
+
+@dataclass
+class Case:
+    parts: list[Part]
+    refusal: str | None = None
+    layers: list[str] = field(default_factory=list)  # one name for each call in a pass
+
+
+class Router:
+    def __init__(self, chooser: Chooser | None = None) -> None:
+        self.chooser = chooser or Chooser()
+        self.routes: dict[Hashable, Kernels] = {}
+        self.noted: dict[Hashable, Case] = {}
+        self.is_recording = False  # then known cases are noted too, and none is adopted unasked
+        self._rows: dict[Hashable, list[Row]] = {}
+        self._history: deque[dict[Hashable, Case]] = deque(maxlen=_PASSES_REMEMBERED)
+        self._adoptions_left = _MOST_ADOPTIONS
+        self._counts: list[Tensor] | None = None  # None outside a pass
+
+    def is_curious(self, kernels: Kernels | None) -> bool:
+        """Whether to note a call that found these kernels."""
+        if torch.compiler.is_compiling():
+            return False
+        if kernels is None and self._counts is not None and self._adoptions_left:
+            return True
+        return self.is_recording
+
+    def note(self, key: Hashable, layer: str, parts: Callable[[], list[Part]]) -> None:
+        if key not in self.noted:
+            try:
+                self.noted[key] = Case(parts())
+            except NotCovered as refusal:
+                self.noted[key] = Case([], str(refusal))
+        self.noted[key].layers.append(layer)
+
+    def adopt(self, cases: Mapping[Hashable, Case], budget: float | None) -> None:
+        """Choose kernels for these cases, after tuning for `budget` seconds a problem."""
+        parts = list(dict.fromkeys(part for case in cases.values() for part in case.parts))
+        choices = self.chooser.choose(parts, budget)
+        for key, case in cases.items():
+            chosen, layers = [choices[part] for part in case.parts], tuple(case.layers)
+            self.routes[key] = {name: k for each in chosen for name, k in each.kernels.items()}
+            rows = [each.row(layers) for each in chosen]
+            self._rows[key] = rows or [Row(layers, (), False, case.refusal)]
+
+    def report(self) -> Report:
+        return Report(tuple(row for rows in self._rows.values() for row in rows))
+
+    def increment(self, count: Tensor) -> None:
+        """Add one to a batch count. Within a pass, one launch at its end does so for all."""
+        counts = None if torch.compiler.is_compiling() else self._counts
+        if counts is None:
+            count.add_(1)
+        else:
+            counts.append(count)
+
+    def start_pass(self, model: Any, inputs: Any) -> None:
+        if torch.compiler.is_compiling() or self.is_recording:
+            return
+        self._adopt_habits()
+        self._counts = self._counts or []
+
+    def end_pass(self, model: Any, inputs: Any, output: Any) -> None:
+        if torch.compiler.is_compiling() or self.is_recording:
+            return
+        counts, self._counts = self._counts, None
+        while counts:  # a layer that ran twice must not be added to twice in one launch
+            distinct = {id(each): place for place, each in enumerate(counts)}
+            torch._foreach_add_([counts.pop(at) for at in sorted(distinct.values())[::-1]], 1)
+        self._history.append(self.noted)
+        self.noted = {}
+
+    def _adopt_habits(self) -> None:
+        seen = Counter(key for noted in self._history for key in noted if key not in self.routes)
+        cases = {
+            key: case
+            for noted in self._history
+            for key, case in noted.items()
+            if seen[key] >= _SIGHTINGS
+        }
+        if cases and not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()):
+            self._adoptions_left -= 1
+            self._history.clear()
+            self.adopt(cases, budget=0)
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        """A copy of a model, such as one that averages its weights, shares the kernels."""
+        copy = type(self)(self.chooser)
+        copy.routes, copy._rows = dict(self.routes), dict(self._rows)
+        return copy
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A model that is saved whole finds its kernels again once it is loaded and used."""
+        return type(self), ()
