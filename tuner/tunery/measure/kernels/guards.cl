@@ -3,5 +3,6 @@
 
 KERNEL {
   const u32 at = GROUP_ID * THREADS + THREAD_ID;
-  if ((whole[at] & whole[GUARD_BYTES + nbytes + at]) != POISON) atomic_add_u32(report + 2 * slot, 1);
+  if ((whole[at] & whole[GUARD_BYTES + nbytes + at]) != POISON)
+    atomic_add_u32(report + 2 * slot, 1);
 }

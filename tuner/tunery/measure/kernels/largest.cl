@@ -14,5 +14,6 @@ KERNEL {
       if (at + i < elements && size > largest && size < 3.4e38f) largest = size;
     }
   }
-  if (float_bits(largest) > report[2 * slot]) atomic_max_u32(report + 2 * slot, float_bits(largest));
+  if (float_bits(largest) > report[2 * slot])
+    atomic_max_u32(report + 2 * slot, float_bits(largest));
 }

@@ -15,7 +15,16 @@ from tunery.records import Config
 _SOURCES = [source.KERNELS / name for name in ("formulas.h", "strip.h", "single_launch.cu")]
 # The compiler delays loads through restricted pointers until after a barrier, which exposes their
 # latency a second time.
-_LOADED_EARLY = ("src", "diff_dst", "scale", "shift", "mean", "variance")
+_LOADED_EARLY = (
+    "src",
+    "diff_dst",
+    "scale",
+    "shift",
+    "mean",
+    "variance",
+    "running_mean",
+    "running_variance",
+)
 _WARP = 32
 _REGISTER_FILE = 65536
 _RESERVED_SHARED_BYTES = 1024  # the driver's, for each block
@@ -78,6 +87,8 @@ class _Split:
         available = min(255, _REGISTER_FILE // (self.threads * self.resident) // 8 * 8)
         item = max(2 - self.problem.is_forward, self.item_bytes // 4)
         working = 22 + (4 - self.problem.is_forward) * self.tensor.ch
+        if self.problem.is_forward and "A" in self.problem.flags and not streams:
+            working += 3 * item  # vectors of src1 in flight
         return max(0, (available - working) // item - 1 - streams * self.batch)
 
     def placements(self) -> Iterator[tuple[int, int]]:

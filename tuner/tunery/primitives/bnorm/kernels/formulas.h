@@ -9,8 +9,10 @@
 
 DEFINE_VECTOR(Vector, TYPE, VEC, VEC_BYTES)
 
+// Many groups may work on one channel. One of them is the writer of its per-channel outputs.
 typedef struct {
-  float centre, scale, shift, variance;
+  float centre, scale, shift, variance, running_mean, running_variance;
+  int is_writer;
 } Channel;
 
 // Forward, y = d * gain + bias. Backward, dx = dy * gain + d * slope + bias.
@@ -18,9 +20,9 @@ typedef struct __attribute__((aligned(16))) {
   float centre, gain, bias, slope;
 } Coefficients;
 
-// What the sums are made from. Forward, `dy` is never touched and takes no registers.
+// `other` is dy, or forward the vector of `src1`, which is loaded only for the outputs.
 typedef struct {
-  Vector x, dy;
+  Vector x, other;
 } Item;
 
 typedef struct {
@@ -35,8 +37,8 @@ typedef struct {
 #endif
 
 // A channel of the padding reads as zeros, and so gets zeros.
-INLINE Channel channel_load(PARAMETERS, u32 channel, const int needs_centre) {
-  Channel loaded = {0.0f, 0.0f, 0.0f, 1.0f};
+INLINE Channel channel_load(PARAMETERS, u32 channel, const int needs_centre, int is_writer) {
+  Channel loaded = {0.0f, 0.0f, 0.0f, 1.0f, 0.0f, 0.0f, is_writer};
   if (channel >= CHANNELS) return loaded;
 #if FORWARD && !GIVEN
   if (needs_centre) {
@@ -56,6 +58,12 @@ INLINE Channel channel_load(PARAMETERS, u32 channel, const int needs_centre) {
 #if HAS_SHIFT
   loaded.shift = shift[channel];
 #endif
+#if HAS_MOMENTUM
+  if (is_writer) {
+    loaded.running_mean = running_mean[channel];
+    loaded.running_variance = running_variance[channel];
+  }
+#endif
   return loaded;
 }
 
@@ -67,9 +75,8 @@ INLINE float better_centre(float centre, float first, float second) {
   return step > 1e-30f ? centre + rint(first * (1.0f / POINTS) / step) * step : centre;
 }
 
-// Many groups may finish one channel. One of them is the writer of its per-channel outputs.
 INLINE Coefficients channel_finish(PARAMETERS, u32 channel, Channel loaded, float first,
-                                   float second, int is_writer) {
+                                   float second) {
   Coefficients result = {loaded.centre, 0.0f, loaded.shift, 0.0f};
   if (channel >= CHANNELS) return result;
 #if FORWARD && !GIVEN
@@ -87,15 +94,15 @@ INLINE Coefficients channel_finish(PARAMETERS, u32 channel, Channel loaded, floa
   result.bias = -result.gain * first * (1.0f / POINTS);
   result.slope = -result.gain * (second * inverse * (1.0f / POINTS)) * inverse;
 #endif
-  if (is_writer) {
+  if (loaded.is_writer) {
 #if SAVES_STATISTICS
     mean[channel] = result.centre;
     variance[channel] = loaded.variance;
 #endif
 #if HAS_MOMENTUM
     const float unbiased = loaded.variance * (POINTS / fmax(POINTS - 1.0f, 1.0f));
-    running_mean[channel] = (1.0f - momentum) * running_mean[channel] + momentum * result.centre;
-    running_variance[channel] = (1.0f - momentum) * running_variance[channel] + momentum * unbiased;
+    running_mean[channel] = (1.0f - momentum) * loaded.running_mean + momentum * result.centre;
+    running_variance[channel] = (1.0f - momentum) * loaded.running_variance + momentum * unbiased;
 #endif
 #if HAS_DIFF_SCALE
     diff_scale[channel] = second * inverse;
@@ -123,10 +130,10 @@ INLINE Item item_masked(Item item, u32 mask) {
   // The first product moves a pair's two bits to the bottoms of a word's halves.
   UNROLL for (int i = 0; i < VEC / 2; ++i) {
     const u32 bits = (mask >> 2 * i & 3) * 0x8001u & 0x10001u;
-    item.dy.word[i] &= bits * 0xffffu;
+    item.other.word[i] &= bits * 0xffffu;
   }
 #else
-  UNROLL for (int i = 0; i < VEC; ++i) item.dy.item[i] = mask >> i & 1 ? item.dy.item[i] : 0;
+  UNROLL for (int i = 0; i < VEC; ++i) item.other.item[i] = mask >> i & 1 ? item.other.item[i] : 0;
 #endif
 #endif
   return item;
@@ -136,16 +143,27 @@ INLINE Item item_load(PARAMETERS, INDEX at) {
   Item item;
   item.x = Vector_load(src + at);
 #if !FORWARD
-  item.dy = Vector_load(diff_dst + at);
+  item.other = Vector_load(diff_dst + at);
 #endif
   return item_masked(item, mask_load(ARGUMENTS, at));
+}
+
+INLINE Item item_with_addend(PARAMETERS, Item item, INDEX at) {
+#if FORWARD && HAS_ADD
+  item.other = Vector_load(src1 + at);
+#endif
+  return item;
+}
+
+INLINE Item item_load_whole(PARAMETERS, INDEX at) {
+  return item_with_addend(ARGUMENTS, item_load(ARGUMENTS, at), at);
 }
 
 // `sums` holds the CH first sums, then the CH second ones.
 INLINE void item_add(Item item, const float* centres, float* sums) {
   float x[VEC], dy[VEC];
   Vector_unpack(item.x, x);
-  if (!FORWARD) Vector_unpack(item.dy, dy);
+  if (!FORWARD) Vector_unpack(item.other, dy);
   UNROLL for (int i = 0; i < VEC; ++i) {
     const float d = x[i] - centres[i % CH], term = FORWARD ? d : dy[i];
     sums[i % CH] += term;
@@ -168,10 +186,14 @@ INLINE Output activate(PARAMETERS, float* y) {
   // Clamps and compares two values an instruction. Bits are equal or not whatever their type.
   UNROLL for (int i = 0; i < VEC / 2; ++i) {
     u32 pair, open, below = ~0u;
-    asm("cvt.rn.relu." TYPE_NAME "x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(y[2 * i + 1]), "f"(y[2 * i]));
+    asm("cvt.rn.relu." TYPE_NAME "x2.f32 %0, %1, %2;"
+        : "=r"(pair)
+        : "f"(y[2 * i + 1]), "f"(y[2 * i]));
     asm("set.neu.u32.f16x2 %0, %1, %2;" : "=r"(open) : "r"(pair), "r"(0));
     if (HAS_LIMIT)
-      asm("set.neu.u32.f16x2 %0, %1, %2;" : "=r"(below) : "r"(pair ^ stored_limit * 0x10001u), "r"(0));
+      asm("set.neu.u32.f16x2 %0, %1, %2;"
+          : "=r"(below)
+          : "r"(pair ^ stored_limit * 0x10001u), "r"(0));
     output.values.word[i] = pair;
     output.mask |= open & below & 0x20001u << 2 * i;
   }
@@ -194,13 +216,11 @@ INLINE Output activate(PARAMETERS, float* y) {
 }
 #endif
 
-INLINE Output item_output(PARAMETERS, Item item, const Coefficients* coefficients, INDEX at) {
+INLINE Output item_output(PARAMETERS, Item item, const Coefficients* coefficients) {
   float x[VEC], other[VEC];
   Vector_unpack(item.x, x);
+  if (!FORWARD || HAS_ADD) Vector_unpack(item.other, other);
 #if FORWARD
-#if HAS_ADD
-  Vector_unpack(Vector_load(src1 + at), other);
-#endif
   UNROLL for (int i = 0; i < VEC; ++i) {
     const Coefficients c = coefficients[i % CH];
     x[i] = (x[i] - c.centre) * c.gain + c.bias;
@@ -208,7 +228,6 @@ INLINE Output item_output(PARAMETERS, Item item, const Coefficients* coefficient
   }
   return activate(ARGUMENTS, x);
 #else
-  Vector_unpack(item.dy, other);
   UNROLL for (int i = 0; i < VEC; ++i) {
     const Coefficients c = coefficients[i % CH];
     x[i] = GIVEN ? other[i] * c.gain : other[i] * c.gain + ((x[i] - c.centre) * c.slope + c.bias);
@@ -229,12 +248,12 @@ INLINE void store_extras(PARAMETERS, Item item, u32 mask, const int mask_bits, I
     workspace[at / 8] = mask;
   }
 #elif !FORWARD && HAS_ADD
-  Vector_store(diff_src1 + at, item.dy);
+  Vector_store(diff_src1 + at, item.other);
 #endif
 }
 
 INLINE void item_finish(PARAMETERS, Item item, const Coefficients* coefficients, INDEX at) {
-  const Output output = item_output(ARGUMENTS, item, coefficients, at);
+  const Output output = item_output(ARGUMENTS, item, coefficients);
   Vector_store(OUTPUT + at, output.values);
   store_extras(ARGUMENTS, item, output.mask, VEC, at);
 }

@@ -6,7 +6,8 @@ KERNEL {
   const u32 column = GROUP_ID * LANES + THREAD_ID % LANES;
   float total = 0.0f;
   if (column < WIDTH) {
-    _Pragma("unroll 8") for (u32 chunk = THREAD_ID / LANES; chunk < CHUNKS; chunk += THREADS / LANES) {
+    _Pragma("unroll 8") for (u32 chunk = THREAD_ID / LANES; chunk < CHUNKS;
+                             chunk += THREADS / LANES) {
       total += partial_sums[(u64)chunk * WIDTH + column];
     }
   }

@@ -11,14 +11,14 @@ KERNEL {
 
   Coefficients own = {0.0f, 0.0f, 0.0f, 0.0f}, coefficients[CH];
   if (OWNS_CHANNEL) {
-    Channel loaded = channel_load(ARGUMENTS, channel, 0);
+    Channel loaded = channel_load(ARGUMENTS, channel, 0, order == 0);
     float first = 0.0f, second = 0.0f;
 #if REDUCES
     loaded.centre = used_centres[channel];
     first = sums[channel];
     second = sums[STRIPS * STRIP + channel];
 #endif
-    own = channel_finish(ARGUMENTS, channel, loaded, first, second, order == 0);
+    own = channel_finish(ARGUMENTS, channel, loaded, first, second);
   }
   SHARE_WITH_COLUMNS(shared_coefficients, own, coefficients);
 

@@ -23,7 +23,7 @@ KERNEL {
   const INDEX column = CHANNEL_OFFSET((INDEX)channel);
   const INDEX points = channel < COLUMNS ? ROWS : 0;
 
-  Channel loaded = channel_load(ARGUMENTS, channel, 1);
+  Channel loaded = channel_load(ARGUMENTS, channel, 1, THREAD_ID < LANES);
   float first = 0.0f, second = 0.0f;
   for (int pass = 0; pass < PASSES; ++pass) {
     if (pass) loaded.centre = better_centre(loaded.centre, first, second);
@@ -39,11 +39,11 @@ KERNEL {
     second = channel_total(sums[1], parts);
   }
 
-  const Coefficients real = channel_finish(ARGUMENTS, channel, loaded, first, second, THREAD_ID < LANES);
+  const Coefficients real = channel_finish(ARGUMENTS, channel, loaded, first, second);
   const Coefficients zero = {0.0f, 0.0f, 0.0f, 0.0f};
   for (INDEX point = THREAD_ID / LANES; point < points; point += THREADS / LANES) {
     const INDEX at = column + ROW_OFFSET(point);
     const Coefficients coefficients = IS_PADDING(point) ? zero : real;
-    item_finish(ARGUMENTS, item_load(ARGUMENTS, at), &coefficients, at);
+    item_finish(ARGUMENTS, item_load_whole(ARGUMENTS, at), &coefficients, at);
   }
 }

@@ -27,7 +27,7 @@ INLINE void finish_rows(PARAMETERS, u32 strip, INDEX begin, INDEX end,
     Item items[BATCH];
     UNROLL for (int i = 0; i < BATCH; ++i) {
       const INDEX row = top + i * ROW_THREADS + ROW_THREAD;
-      if (row < end) items[i] = item_load(ARGUMENTS, column + ROW_OFFSET(row));
+      if (row < end) items[i] = item_load_whole(ARGUMENTS, column + ROW_OFFSET(row));
     }
     UNROLL for (int i = 0; i < BATCH; ++i) {
       const INDEX row = top + i * ROW_THREADS + ROW_THREAD;

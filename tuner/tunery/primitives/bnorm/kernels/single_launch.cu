@@ -1,7 +1,7 @@
-// One launch that reads the tensor once, as far as it fits on the chip. SPLITS blocks share a strip.
-// A thread sums its rows and keeps them: IN_SHARED in shared memory, IN_REGISTERS in registers.
-// The blocks then trade their sums, and write the outputs from what they kept. The STREAMED rows
-// that didn't fit are summed last and read again first, while L2 still holds them.
+// One launch that reads the tensor once, as far as it fits on the chip. SPLITS blocks share a
+// strip. A thread sums its rows and keeps them: IN_SHARED in shared memory, IN_REGISTERS in
+// registers. The blocks then trade their sums, and write the outputs from what they kept. The
+// STREAMED rows that didn't fit are summed last and read again first, while L2 still holds them.
 //
 // icb       channels in a strip: wider reads longer runs of memory; narrower needs fewer blocks
 //           to agree, and lets a large tensor pass through the chip a few strips at a time
@@ -16,8 +16,10 @@
 #define TENSORS (FORWARD ? 1 : 2)
 #define STEP (SPLITS * ROW_THREADS) // rows between one row of a thread and its next
 #define FULL_STEPS (IN_SHARED + IN_REGISTERS + STREAMED)
-#define TAIL_ROWS (ROWS - FULL_STEPS * STEP) // shared evenly among the blocks, and kept in registers
+// The rows left over are shared evenly among the blocks, and kept in registers.
+#define TAIL_ROWS (ROWS - FULL_STEPS * STEP)
 #define AHEAD MIN(IN_SHARED, MIN(12, MAX(2, 4096 / TENSORS / THREADS / RESIDENT_GROUPS)))
+#define KEPT_BATCH 4
 
 typedef CAT(bytes, VEC_BYTES) Raw;
 
@@ -26,7 +28,7 @@ INLINE Item item_load_last(PARAMETERS, INDEX at) {
   Item item;
   item.x.raw = __ldcs((const Raw*)(src + at));
 #if !FORWARD
-  item.dy.raw = __ldcs((const Raw*)(diff_dst + at));
+  item.other.raw = __ldcs((const Raw*)(diff_dst + at));
 #endif
   return item_masked(item, mask_load(ARGUMENTS, at));
 }
@@ -37,8 +39,9 @@ INLINE void start_copy(Raw* target, const TYPE* source) {
 #if VEC_BYTES == 16 && EVICT
   u64 policy;
   asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(shared_address(target)),
-               "l"(source), "l"(policy));
+  asm volatile(
+      "cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(shared_address(target)),
+      "l"(source), "l"(policy));
 #elif VEC_BYTES == 16
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(target)),
                "l"(source));
@@ -73,25 +76,37 @@ INLINE u32 start_row(PARAMETERS, int row, INDEX at) {
 INLINE Item item_from_slots(int row) {
   Item item;
   item.x.raw = *slot(row, 0);
-  if (!FORWARD) item.dy.raw = *slot(row, 1);
+  if (!FORWARD) item.other.raw = *slot(row, 1);
   return item;
 }
 
 // Stops the compiler from keeping the unpacked floats of the first pass, at twice the registers.
-INLINE void forget_unpacked(Item* item) {
+INLINE Item without_unpacked(Item item) {
   UNROLL for (int i = 0; i < VEC_BYTES / 4; ++i) {
-    asm volatile("" : "+r"(item->x.word[i]));
-    if (!FORWARD) asm volatile("" : "+r"(item->dy.word[i]));
+    asm volatile("" : "+r"(item.x.word[i]));
+    if (!FORWARD) asm volatile("" : "+r"(item.other.word[i]));
   }
+  return item;
+}
+
+// `src1` is needed only by the outputs. Asking L2 for it ADDEND_AHEAD rows early hides its latency,
+// and keeps the memory busy while sums are traded.
+#define ADDEND_AHEAD (4096 / THREADS / RESIDENT_GROUPS)
+INLINE void prefetch_addend(PARAMETERS, INDEX at) {
+#if FORWARD && HAS_ADD
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(src1 + at));
+#endif
 }
 
 // Every thread of a warp calls this, as neighbours may join their halves of a mask byte.
 INLINE void emit(PARAMETERS, Item item, const Coefficients* coefficients, INDEX at, bool is_real) {
-  Output output = item_output(ARGUMENTS, item, coefficients, at);
+  Output output = item_output(ARGUMENTS, item, coefficients);
   if (MASK_BITS > VEC) output.mask |= shuffle_xor(output.mask, 1) << VEC;
   if (!is_real) return;
-  if (EVICT) __stcs((Raw*)(OUTPUT + at), output.values.raw);
-  else Vector_store(OUTPUT + at, output.values);
+  if (EVICT)
+    __stcs((Raw*)(OUTPUT + at), output.values.raw);
+  else
+    Vector_store(OUTPUT + at, output.values);
   store_extras(ARGUMENTS, item, output.mask, MASK_BITS, at);
 }
 
@@ -167,7 +182,9 @@ INLINE void trade_sums(PARAMETERS, u32 strip, u32 split, u32 turn, float* first,
         const u32 peer = i * READERS + reader;
         u64 word = NEGATIVE_ZERO;
         if (peer < SPLITS)
-          asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(word) : "l"(words + peer * STRIP));
+          asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];"
+                       : "=l"(word)
+                       : "l"(words + peer * STRIP));
         is_complete &= word != 0;
         sums.x += bits_float((u32)word);
         sums.y += bits_float((u32)(word >> 32));
@@ -199,12 +216,12 @@ INLINE void run_strip(PARAMETERS, u32 strip, u32 split, u32 turn) {
   SHARED Coefficients shared_coefficients[STRIP];
   const u32 channel = OWNS_CHANNEL ? strip * STRIP + THREAD_ID : CHANNELS;
   const INDEX column = column_offset(strip), top = split * ROW_THREADS + ROW_THREAD;
-#define AT(step) (column + ROW_OFFSET(top + (INDEX)(step) * STEP))
+#define AT(step) (column + ROW_OFFSET(top + STEP * (INDEX)(step)))
   const INDEX tail_row = (INDEX)FULL_STEPS * STEP + split * TAIL_SHARE + ROW_THREAD;
   const bool has_tail = TAIL_ROWS > 0 && ROW_THREAD < TAIL_SHARE && tail_row < ROWS;
   const INDEX tail_at = column + ROW_OFFSET(has_tail ? tail_row : 0);
 
-  const Channel loaded = channel_load(ARGUMENTS, channel, 1);
+  const Channel loaded = channel_load(ARGUMENTS, channel, 1, split == 0);
   Item held[MAX(IN_REGISTERS, 1)], tail = {};
   if (TAIL_ROWS > 0) tail = item_load_last(ARGUMENTS, tail_at);
   UNROLL for (int i = 0; i < IN_REGISTERS; ++i) held[i] = item_load_last(ARGUMENTS, AT(i));
@@ -226,7 +243,7 @@ INLINE void run_strip(PARAMETERS, u32 strip, u32 split, u32 turn) {
       masks[i] = start_row(ARGUMENTS, row + AHEAD, AT(IN_REGISTERS + row + AHEAD));
       asm volatile("cp.async.wait_group %0;" ::"n"(AHEAD) : "memory");
       const Item item = item_masked(item_from_slots(row), mask);
-      if (!FORWARD && HAS_MASK) *slot(row, 1) = item.dy.raw;
+      if (!FORWARD && HAS_MASK) *slot(row, 1) = item.other.raw;
       item_add(item, centres, sums);
     }
   }
@@ -240,33 +257,56 @@ INLINE void run_strip(PARAMETERS, u32 strip, u32 split, u32 turn) {
     }
   }
 
+  // Outputs are written in this order of places: streamed rows, last first, then the kept ones.
+  const auto at_place = [&](int place) {
+    return AT(place < STREAMED ? FULL_STEPS - 1 - place : place - STREAMED);
+  };
+  const auto prefetch = [&](int place) {
+    if (place < FULL_STEPS) prefetch_addend(ARGUMENTS, at_place(place));
+  };
+  if (TAIL_ROWS > 0) prefetch_addend(ARGUMENTS, tail_at);
+  UNROLL for (int i = 0; i < ADDEND_AHEAD; ++i) prefetch(i);
+
   float first, second;
   strip_totals(sums, parts, &first, &second);
 #if SPLITS > 1
   trade_sums(ARGUMENTS, strip, split, turn, &first, &second);
 #endif
-  const Coefficients own = channel_finish(ARGUMENTS, channel, loaded, first, second, split == 0);
+  const Coefficients own = channel_finish(ARGUMENTS, channel, loaded, first, second);
   Coefficients coefficients[CH];
   SHARE_WITH_COLUMNS(shared_coefficients, own, coefficients);
 
   const bool is_real = column_is_real(strip);
-  NO_UNROLL for (int left = STREAMED - 1; left >= 0; left -= BATCH) {
-    Item items[BATCH];
-    UNROLL for (int i = 0; i < BATCH; ++i) {
-      items[i] = item_load_last(ARGUMENTS, AT(IN_REGISTERS + IN_SHARED + MAX(left - i, 0)));
+  const auto write = [&](int start, int end, int batch, auto fetch) {
+    Item items[MAX(BATCH, KEPT_BATCH)];
+    UNROLL for (int i = 0; i < MAX(BATCH, KEPT_BATCH); ++i) {
+      const int place = start + i;
+      if (i < batch && place < end)
+        items[i] = item_with_addend(ARGUMENTS, fetch(place), at_place(place));
     }
-    UNROLL for (int i = 0; i < BATCH; ++i) {
-      if (left - i >= 0)
-        emit(ARGUMENTS, items[i], coefficients, AT(IN_REGISTERS + IN_SHARED + left - i), is_real);
+    UNROLL for (int i = 0; i < MAX(BATCH, KEPT_BATCH); ++i) {
+      if (i >= batch || start + i >= end) break;
+      prefetch(start + i + ADDEND_AHEAD);
+      emit(ARGUMENTS, items[i], coefficients, at_place(start + i), is_real);
     }
+  };
+  const int reread = FORWARD && HAS_ADD ? CEIL_DIV(BATCH, 2) : BATCH;
+  NO_UNROLL for (int start = 0; start < STREAMED; start += reread) {
+    write(start, STREAMED, reread,
+          [&](int place) { return item_load_last(ARGUMENTS, at_place(place)); });
   }
-  UNROLL for (int i = 0; i < IN_REGISTERS; ++i) {
-    forget_unpacked(held + i);
-    emit(ARGUMENTS, held[i], coefficients, AT(i), is_real);
+  const int slots_start = STREAMED + IN_REGISTERS;
+  UNROLL for (int start = STREAMED; start < slots_start; start += KEPT_BATCH) {
+    write(start, slots_start, KEPT_BATCH,
+          [&](int place) { return without_unpacked(held[place - STREAMED]); });
   }
-  if (TAIL_ROWS > 0) emit(ARGUMENTS, tail, coefficients, tail_at, is_real && has_tail);
-  _Pragma("unroll 4") for (int i = 0; i < IN_SHARED; ++i) {
-    emit(ARGUMENTS, item_from_slots(i), coefficients, AT(IN_REGISTERS + i), is_real);
+  if (TAIL_ROWS > 0) {
+    tail = item_with_addend(ARGUMENTS, tail, tail_at);
+    emit(ARGUMENTS, tail, coefficients, tail_at, is_real && has_tail);
+  }
+  NO_UNROLL for (int start = slots_start; start < FULL_STEPS; start += KEPT_BATCH) {
+    write(start, FULL_STEPS, KEPT_BATCH,
+          [&](int place) { return item_from_slots(place - slots_start); });
   }
 }
 

@@ -14,7 +14,9 @@
 #define PART_FLOATS (PARTS * 2 * STRIP)
 
 // Lanes past the last column read that column again, and store nothing.
-INLINE int column_is_real(u32 strip) { return COLUMNS % LANES == 0 || strip * LANES + LANE < COLUMNS; }
+INLINE int column_is_real(u32 strip) {
+  return COLUMNS % LANES == 0 || strip * LANES + LANE < COLUMNS;
+}
 
 INLINE INDEX column_offset(u32 strip) {
   const u32 column = column_is_real(strip) ? strip * LANES + LANE : COLUMNS - 1;

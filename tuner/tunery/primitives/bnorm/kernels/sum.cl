@@ -1,7 +1,7 @@
 // Each channel's two sums over one chunk of rows. A work-group takes one chunk of one strip.
 //
 // icb    channels in a strip: wider reads longer runs of memory, and leaves more partial sums
-// sspb   rows for each work item: more means fewer partial sums, and fewer groups to fill the device
+// sspb   rows for each work item: more means fewer partial sums, and fewer groups to run
 // far    add the chunks' sums with atomics, which saves the `gather` kernel and costs a zero fill
 // passes a second pass sums about the first one's mean
 
@@ -16,7 +16,7 @@ KERNEL {
     centre = better_centre(earlier_centres[channel], earlier_sums[channel],
                            earlier_sums[STRIPS * STRIP + channel]);
 #else
-    centre = channel_load(ARGUMENTS, channel, 1).centre;
+    centre = channel_load(ARGUMENTS, channel, 1, 0).centre;
 #endif
     // In place, the values that the centre came from are gone when it is next needed.
     if (chunk == 0) used_centres[channel] = centre;

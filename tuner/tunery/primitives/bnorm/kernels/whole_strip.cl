@@ -5,9 +5,9 @@
 KERNEL {
   SHARED float shared_centres[STRIP], parts[PART_FLOATS];
   SHARED Coefficients shared_coefficients[STRIP];
-  const u32 strip = GROUP_ID, channel = strip * STRIP + THREAD_ID;
+  const u32 strip = GROUP_ID, channel = OWNS_CHANNEL ? strip * STRIP + THREAD_ID : CHANNELS;
 
-  Channel loaded = channel_load(ARGUMENTS, OWNS_CHANNEL ? channel : CHANNELS, 1);
+  Channel loaded = channel_load(ARGUMENTS, channel, 1, 1);
   float centres[CH], first = 0.0f, second = 0.0f;
   UNROLL for (int pass = 0; pass < PASSES; ++pass) {
     if (pass) loaded.centre = better_centre(loaded.centre, first, second);
@@ -15,8 +15,7 @@ KERNEL {
     sum_rows(ARGUMENTS, strip, 0, ROWS, centres, parts, &first, &second);
   }
 
-  const Coefficients own =
-      channel_finish(ARGUMENTS, OWNS_CHANNEL ? channel : CHANNELS, loaded, first, second, 1);
+  const Coefficients own = channel_finish(ARGUMENTS, channel, loaded, first, second);
   Coefficients coefficients[CH];
   SHARE_WITH_COLUMNS(shared_coefficients, own, coefficients);
   finish_rows(ARGUMENTS, strip, 0, ROWS, coefficients);
