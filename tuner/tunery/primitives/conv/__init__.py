@@ -1,13 +1,21 @@
 """Convolution."""
 
 from tunery.primitives.conv.checks import checks
+from tunery.primitives.conv.cudnn import Cudnn
+from tunery.primitives.conv.implicit_gemm import ImplicitGemm
 from tunery.primitives.conv.problem import Conv
 from tunery.primitives.conv.reference import Reference
+from tunery.primitives.conv.winograd import Winograd
 from tunery.primitives.implementation import Primitive
 
 PRIMITIVE = Primitive(
     Conv,
-    implementations=(Reference(),),
+    implementations=(
+        Cudnn(),
+        ImplicitGemm(),
+        Winograd(),
+        Reference(),
+    ),
     checks=checks,
     examples=(
         "conv --dir=FWD_B --dt=f32 --attr-post-ops=sum:0.5+relu mb2ic24oc40ih13kh3ph1",

@@ -2,12 +2,14 @@
 
 from collections.abc import Collection, Sequence
 from functools import lru_cache
+from math import gcd
 from pathlib import Path
 
 from tunery.codegen import Constants, Parameter, post_ops, reads, writes
 from tunery.codegen.indexing import index_along, index_type, offset_along, offset_of
+from tunery.layout import Layout, merge_axes
 from tunery.primitives.conv.geometry import AXES
-from tunery.primitives.conv.problem import Conv
+from tunery.primitives.conv.problem import Conv, channels_last
 from tunery.primitives.problem import Role
 
 KERNELS = Path(__file__).with_name("kernels")
@@ -74,13 +76,21 @@ def constants(problem: Conv) -> Constants:
     }
 
 
-def result_walk(problem: Conv) -> Constants:
-    """Constants for a walk over the result's elements in memory order, padding included.
+def result_vector(problem: Conv, widest: int) -> int:
+    """How many elements, up to `widest`, result.h can store at once."""
+    shape, layout = problem.geometry, problem.operands[problem.result].layout
+    if not layout.same_memory(Layout.from_tag(channels_last(shape, problem.result), layout.shape)):
+        return 1
+    return gcd(widest, layout.shape[1] if problem.is_forward else layout.span)
+
+
+def result_walk(problem: Conv, vec: int = 1) -> Constants:
+    """result.h's constants: a walk over the result's elements in memory order, with any padding.
 
     They give an element's offset and its indices as RESULT_N, _C, _D, _H and _W, or for weights
     RESULT_G, _OC, _IC, _D, _H and _W.
     """
-    layout = problem.operands[problem.result].layout
+    layout, dtype = problem.operands[problem.result].layout, problem.storages[problem.result].dtype
     names = _WEIGHTS if problem.is_backward_weights else _DATA
     axes = layout.moving_axes
     indices = [index_along(axes, "at", dim) for dim in range(len(layout.shape))]
@@ -88,7 +98,11 @@ def result_walk(problem: Conv) -> Constants:
     extents = zip(indices, layout.shape, layout.padded_shape, strict=True)
     beyond = [f"{index} >= {size}" for index, size, padded in extents if padded > size]
     return {
-        "RESULT_OFFSET(at)": offset_along(axes, "at"),
+        "RESULT": problem.result,
+        "RESULT_TYPE": dtype,
+        "RESULT_VEC": vec,
+        "RESULT_BYTES": vec * dtype.size,
+        "RESULT_OFFSET(at)": offset_along(merge_axes(axes), "at"),
         "RESULT_IS_PADDING(at)": f"({' || '.join(beyond) or 0})",
         **{f"RESULT_{name.upper()}(at)": present.get(name, 0) for name in names},
     }

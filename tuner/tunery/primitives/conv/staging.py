@@ -68,3 +68,8 @@ def stage(problem: Conv, wanted: Conv, device: Device) -> Staging:
             reorder = nested_reorder(device, inner, outer)
             after, expected_us = after + reorder.plan, expected_us + reorder.expected_us
     return Staging(wanted, expected_us, before, after, names)
+
+
+@lru_cache(maxsize=256)
+def channels_last_staging(problem: Conv, device: Device) -> Staging:
+    return stage(problem, stored_as(problem), device)

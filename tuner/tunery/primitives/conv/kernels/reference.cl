@@ -83,9 +83,9 @@ KERNEL {
   for (u32 lane = 1; lane < LANES; ++lane) total += parts[lane * width + THREAD_ID];
 #endif
 
-  if (at < ELEMENTS) store_result(ARGUMENTS, at, (float)total);
+  float sum = (float)total;
+  if (at < ELEMENTS) store_results(ARGUMENTS, at, &sum);
 #if BIAS_ELEMENTS
-  else if (is_real)
-    bias[at - ELEMENTS] = FROM_FLOAT(BIAS_TYPE, total);
+  if (at >= ELEMENTS && is_real) bias[at - ELEMENTS] = FROM_FLOAT(BIAS_TYPE, sum);
 #endif
 }

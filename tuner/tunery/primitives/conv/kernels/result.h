@@ -1,16 +1,19 @@
-// Stores one element of a walk over the result in memory order, for any direction and layout.
+// Stores the result, in any direction and layout, from RESULT_VEC sums at a time. `at` counts
+// elements in memory order. The sums of one call differ only in their last index in memory.
 
-INLINE void store_result(PARAMETERS, INDEX at, float sum) {
-  const INDEX offset = RESULT_OFFSET(at);
+DEFINE_VECTOR(Results, RESULT_TYPE, RESULT_VEC, RESULT_BYTES)
+
+INLINE void store_results(PARAMETERS, INDEX at, float* sums) {
+  GLOBAL RESULT_TYPE* const target = RESULT + RESULT_OFFSET(at);
 #if FORWARD
   if (!RESULT_IS_PADDING(at)) {
-    sum = finish(ARGUMENTS, sum, HAS_SUM ? dst[offset] : 0, RESULT_N(at), RESULT_C(at),
-                 RESULT_D(at), RESULT_H(at), RESULT_W(at));
+    Results old = {0};
+    if (HAS_SUM) old = Results_load(target);
+    UNROLL for (int i = 0; i < RESULT_VEC; ++i) {
+      sums[i] = finish(ARGUMENTS, sums[i], old.item[i], RESULT_N(at), RESULT_C(at) + i,
+                       RESULT_D(at), RESULT_H(at), RESULT_W(at));
+    }
   }
-  dst[offset] = FROM_FLOAT(DST_TYPE, sum);
-#elif BACKWARD_DATA
-  src[offset] = FROM_FLOAT(SRC_TYPE, sum);
-#else
-  weights[offset] = FROM_FLOAT(WEIGHTS_TYPE, sum);
 #endif
+  Results_store(target, Results_pack(sums));
 }

@@ -1,0 +1,152 @@
+"""Tuned convolutions beside PyTorch with `cudnn.benchmark` on, on an NVIDIA GPU.
+
+    python -m benchmarks.conv [narrow] [dense] [fused] [portable] [--budget SECONDS] [--match TEXT]
+
+narrow, dense   bf16, channels-last, in all three directions
+fused           the dense problems forward, with a bias and a ReLU
+portable        the dense problems in strict f32: the implicit GEMM alone, through OpenCL
+"""
+
+import argparse
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from typing import NamedTuple
+
+import torch
+
+from benchmarks.harness import Gpu, is_behind, random_buffer, report, time_calls
+from tunery.primitives import parse_problem
+from tunery.primitives.conv.problem import Conv
+from tunery.primitives.problem import Tensor
+from tunery.search.choices import Selection
+from tunery.search.tuning import DEFAULT_BUDGET_S, Request
+
+FIRST_LAYERS = ("ic3ih224oc64kh7sh2ph3", "ic3ih224oc32kh3sh2ph1")
+NARROW = (
+    *FIRST_LAYERS,
+    "g144ic144ih56oc144kh3ph1",
+    "g96ic96ih112oc96kh3sh2ph1",
+    "g96ic96ih56oc96kh7ph3",
+    "g32ic128ih56oc128kh3ph1",
+)
+DENSE = (
+    "ic64ih56oc256kh1",
+    "ic64ih56oc64kh3ph1",
+    "ic128ih56oc128kh3sh2ph1",
+    "ic256ih14oc256kh3ph1",
+    "ic512ih7oc512kh3ph1",
+)
+DIRECTIONS = ("FWD_D", "BWD_D", "BWD_W")
+# Options, directions and shapes.
+SUITES = {
+    "narrow": ("--dt=bf16", DIRECTIONS, NARROW),
+    "dense": ("--dt=bf16", DIRECTIONS, DENSE),
+    "fused": ("--dt=bf16 --bia-dt=bf16 --attr-post-ops=relu", ("FWD_I",), DENSE),
+    "portable": ("--dt=f32", DIRECTIONS, DENSE),
+}
+
+
+class Row(NamedTuple):
+    suite: str
+    shape: str
+    ours_us: float
+    peer_us: float
+
+
+def problem_text(suite: str, direction: str, shape: str) -> str:
+    return f"conv --dir={direction} {SUITES[suite][0]} --mb=32 {shape}"
+
+
+def time_pytorch(problem: Conv) -> float:
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = problem.allows_tf32
+    geometry = problem.geometry
+    windows = geometry.windows
+    stride, padding = [each.stride for each in windows], [each.padding for each in windows]
+    dilation = [each.dilation for each in windows]
+
+    def make_call() -> Callable[[], object]:
+        given = {name: _as_pytorch(each) for name, each in problem.operands.items()}
+        src, weights = given["src"], given["weights"].flatten(0, int(geometry.has_group_dim))
+        weights = torch.empty_like(weights, memory_format=torch.channels_last).copy_(weights)
+        if problem.is_forward:
+            window = stride, padding, dilation, geometry.groups
+            convolve = partial(torch.conv2d, src, weights, given.get("bias"), *window)
+            return (lambda: convolve().relu_()) if problem.attributes.post_ops else convolve
+        window = stride, padding, dilation, False, [0, 0], geometry.groups
+        wanted = [problem.is_backward_data, problem.is_backward_weights, False]
+        backward = torch.ops.aten.convolution_backward
+        return partial(backward, given["dst"], src, weights, None, *window, wanted)
+
+    return time_calls(make_call, problem.bytes_moved)
+
+
+def measure(suite: str, budget_s: float, match: str) -> Iterator[Row]:
+    is_portable = suite == "portable"
+    gpu = _gpu(_gpu().device.name.replace("/cuda", "/opencl")) if is_portable else _gpu()
+    selection = Selection(only=("implicit_gemm",) * is_portable)
+    _, directions, shapes = SUITES[suite]
+    for shape in shapes:
+        for direction in directions:
+            if match not in (text := problem_text(suite, direction, shape)):
+                continue
+            result, trials = gpu.tune(Request(text, budget_s, selection=selection))
+            # OpenCL can't join a CUDA graph, so there the tuner's own time stands.
+            ours_us = result.time_us if is_portable else gpu.time_winner(result)
+            peer_us = time_pytorch(parse_problem(text))
+            print(
+                f"{suite:8} {direction} {shape:26} {ours_us:7.1f} {peer_us:7.1f} "
+                f"{peer_us / ours_us:5.2f}x {result.floor_us:6.1f} {len(trials):4}  "
+                f"{result.candidate}",
+                flush=True,
+            )
+            yield Row(suite, shape, ours_us, peer_us)
+
+
+def judge(rows: Sequence[Row]) -> bool:
+    def ratios(suite: str, shapes: Sequence[str]) -> list[float]:
+        return [r.peer_us / r.ours_us for r in rows if r.suite == suite and r.shape in shapes]
+
+    targets = {
+        "narrow, times cuDNN": (ratios("narrow", NARROW), 2.0),
+        "first layers, times cuDNN": (ratios("narrow", FIRST_LAYERS), 3.0),
+        "bias and ReLU, times eager": (ratios("fused", DENSE), 1.3),
+        "portable, share of cuDNN's f32 speed": (ratios("portable", DENSE), 0.7),
+    }
+    holds = report({name: target for name, target in targets.items() if target[0]})
+    compared = [row for row in rows if row.suite in ("narrow", "dense")]
+    behind = [row for row in compared if is_behind(row.ours_us, row.peer_us)]
+    print(f"slower than cuDNN by more than 3% and 0.3 µs: {len(behind)} of {len(compared)}")
+    return holds and not behind
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("suites", nargs="*", help="all of them by default")
+    parser.add_argument("--budget", type=float, default=DEFAULT_BUDGET_S, help="for each problem")
+    parser.add_argument("--match", default="", help="only problems whose text holds this")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.suites) - set(SUITES):
+        parser.error(f"no such suite: {', '.join(unknown)}")
+    print(
+        f"{_gpu().device.model}, PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}"
+    )
+    print("µs for Tunery and PyTorch, their ratio, the floor, the trials and the winner")
+    suites = arguments.suites or SUITES
+    rows = [row for suite in suites for row in measure(suite, arguments.budget, arguments.match)]
+    sys.exit(not judge(rows))
+
+
+_gpu = cache(Gpu)
+
+
+def _as_pytorch(tensor: Tensor) -> torch.Tensor:
+    values = random_buffer(tensor).view(getattr(torch, tensor.dtype.numpy_name))
+    return values.as_strided(tensor.layout.shape, tensor.layout.strides)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,229 @@
+"""Convolutions through cuDNN's graph API.
+
+A request names one of cuDNN's execution plans, an engine with its knobs, by its rank in the
+heuristics' list. That list depends only on the graph, the GPU model and cuDNN's version, so a new
+process finds the same plan without timing anything.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from functools import cache, lru_cache
+from importlib.util import find_spec
+from itertools import islice
+from typing import Any
+
+from tunery.backends.base import Backend, Runner, Stream
+from tunery.errors import DeviceError
+from tunery.plan import LibraryCall
+
+BACKEND = "cuda"
+NAME = "cudnn"
+
+_TYPES = {
+    "f32": "FLOAT",
+    "bf16": "BFLOAT16",
+    "f16": "HALF",
+    "s32": "INT32",
+    "s8": "INT8",
+    "u8": "UINT8",
+}
+_HEURISTICS = ("A", "FALLBACK")
+_GRAPHS_KEPT = 64
+
+
+@dataclass(frozen=True)
+class Operand:
+    shape: Sequence[int]
+    strides: Sequence[int]
+    dtype: str
+    by_value: bool = False  # a run-time scalar
+
+
+@dataclass(frozen=True)
+class Pointwise:
+    """A method of the front end's graph. Its inputs count through the graph's inputs, then the
+    convolution's result, then the results of earlier operations."""
+
+    operation: str
+    inputs: Sequence[int]
+
+
+@dataclass(frozen=True)
+class Graph:
+    """One convolution of the first two inputs, and the operations fused after it."""
+
+    operation: str  # conv_fprop, conv_dgrad or conv_wgrad
+    inputs: Sequence[Operand]
+    output: Operand
+    pre_padding: Sequence[int]
+    post_padding: Sequence[int]
+    stride: Sequence[int]
+    dilation: Sequence[int]
+    fused: Sequence[Pointwise]
+    excluded_notes: Sequence[str]  # engines with one of these numerical notes are passed over
+    workspace_bytes: int  # as are plans that need more
+
+    def call(self, rank: int, version: str, args: Sequence[str]) -> LibraryCall:
+        """`args` names the inputs, the output and the workspace."""
+        request = json.dumps({"rank": rank, "graph": asdict(self)})
+        return LibraryCall(NAME, version, request, tuple(args))
+
+
+@cache
+def version() -> str | None:
+    """Asks the library itself, because the front end imports PyTorch if it can, which is slow."""
+    from cuda.pathfinder import load_nvidia_dynamic_lib
+
+    if not find_spec(NAME):
+        return None
+    try:
+        library = ctypes.CDLL(load_nvidia_dynamic_lib(NAME).abs_path)
+    except (OSError, RuntimeError):
+        return None
+    library.cudnnGetVersion.restype = ctypes.c_size_t
+    number = library.cudnnGetVersion()
+    return f"{number // 10000}.{number // 100 % 100}.{number % 100}" if number >= 90000 else None
+
+
+def load(backend: Backend, call: LibraryCall) -> Runner:
+    import numpy as np
+
+    if call.version != version():
+        raise DeviceError(f"the plan needs cuDNN {call.version}, and this machine has {version()}")
+    import cudnn
+
+    request, session = json.loads(call.request), _session(backend)
+    with session.lock, session.device, _calling():
+        plans = _plans(session, json.dumps(request["graph"]))
+        index = plans.build(request["rank"])
+    by_value = [each["by_value"] for each in request["graph"]["inputs"]] + [False]
+
+    def run(args: Sequence[Any], stream: Stream) -> None:
+        *tensors, workspace = args
+        held = [np.array(arg) if flag else arg for arg, flag in zip(tensors, by_value, strict=True)]
+        pointers = {
+            uid: each.ctypes.data if flag else each.ptr
+            for uid, (each, flag) in enumerate(zip(held, by_value, strict=True), start=1)
+        }
+        with session.lock, _calling():
+            cudnn.set_stream(session.handle, stream.ptr)
+            plans.graph.execute_plan_at_index(pointers, workspace.ptr, index, session.handle)
+
+    return run
+
+
+class _Session:
+    """A GPU's handle, which only one thread may use at a time."""
+
+    def __init__(self, ordinal: int) -> None:
+        import cudnn
+        import cupy
+
+        self.lock = threading.Lock()
+        self.device = cupy.cuda.Device(ordinal)
+        with self.device, _calling():
+            self.handle = cudnn.create_handle()
+
+
+class _Plans:
+    """The execution plans that the heuristics offer for a graph, built as they are needed."""
+
+    def __init__(self, session: _Session, fields: dict[str, Any]) -> None:
+        import cudnn
+
+        self.graph = graph = _describe(session.handle, fields)
+        graph.validate()
+        graph.build_operation_graph()
+        graph.create_execution_plans([getattr(cudnn.heur_mode, each) for each in _HEURISTICS])
+        graph.deselect_numeric_notes(
+            [getattr(cudnn.numerical_note, each) for each in fields["excluded_notes"]]
+        )
+        graph.deselect_workspace_greater_than(fields["workspace_bytes"])
+        firsts: dict[str, int] = {}
+        for index in range(graph.get_execution_plan_count()):
+            firsts.setdefault(graph.get_plan_name_at_index(index), index)
+        self._indices = list(firsts.values())
+
+    def build(self, rank: int) -> int:
+        """The index of the plan of a rank, or of the next after it that can be built.
+
+        Plans that can't be built have no rank. Those that cuDNN would have to compile to find
+        that out keep theirs, so that one plan costs one compile.
+        """
+        import cudnn
+
+        slow = cudnn.behavior_note.RUNTIME_COMPILATION
+        ranked = (
+            index
+            for index in self._indices
+            if slow in self.graph.get_behavior_notes_for_plan_at_index(index) or self._builds(index)
+        )
+        for index in filter(self._builds, islice(ranked, rank, None)):
+            return index
+        raise DeviceError(f"cuDNN has no plan of rank {rank} within the workspace and precision")
+
+    def _builds(self, index: int) -> bool:
+        try:
+            with _calling():
+                self.graph.build_plan_at_index(index)
+        except DeviceError:
+            return False
+        return True
+
+
+def _describe(handle: int, fields: dict[str, Any]) -> Any:
+    import cudnn
+
+    def element(dtype: str) -> Any:
+        return getattr(cudnn.data_type, _TYPES[dtype])
+
+    single = element("f32")
+    graph = cudnn.pygraph(intermediate_data_type=single, compute_data_type=single, handle=handle)
+    values = [
+        graph.tensor(
+            each["shape"],
+            each["strides"],
+            element(each["dtype"]),
+            is_pass_by_value=each["by_value"],
+            uid=uid,
+        )
+        for uid, each in enumerate(fields["inputs"], start=1)
+    ]
+    output, output_uid = fields["output"], len(values) + 1
+    window = {key: fields[key] for key in ("pre_padding", "post_padding", "stride", "dilation")}
+    sums = element("s32" if fields["inputs"][0]["dtype"] in ("s8", "u8") else "f32")
+    result = getattr(graph, fields["operation"])(*values[:2], **window, compute_data_type=sums)
+    values.append(result.set_dim(output["shape"]).set_stride(output["strides"]))
+    for step in fields["fused"]:
+        values.append(getattr(graph, step["operation"])(*(values[i] for i in step["inputs"])))
+    last = values[-1].set_output(True).set_uid(output_uid).set_data_type(element(output["dtype"]))
+    last.set_dim(output["shape"]).set_stride(output["strides"])
+    return graph
+
+
+def _session(backend: Any) -> _Session:
+    return _session_on(backend.ordinal)
+
+
+_session_on = cache(_Session)
+
+
+@lru_cache(maxsize=_GRAPHS_KEPT)
+def _plans(session: _Session, graph: str) -> _Plans:
+    return _Plans(session, json.loads(graph))
+
+
+@contextmanager
+def _calling() -> Iterator[None]:
+    import cudnn
+
+    try:
+        yield
+    except (cudnn.cudnnGraphNotSupportedError, RuntimeError, ValueError) as error:
+        raise DeviceError(f"cuDNN: {error}") from None

@@ -1,0 +1,178 @@
+"""A channels-last convolution, and what can be fused after it, as a cuDNN graph."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+
+from tunery.backends.libraries.cudnn import Graph, Operand, Pointwise
+from tunery.dtypes import DataType
+from tunery.layout import Layout
+from tunery.primitives.conv.geometry import Window
+from tunery.primitives.conv.problem import FLOATS, Conv
+from tunery.primitives.post_ops import ELTWISE, PostOp
+
+_OPERATIONS = {"dst": "conv_fprop", "src": "conv_dgrad", "weights": "conv_wgrad"}
+_FUNCTIONS = {
+    "abs": "abs",
+    "gelu_erf": "gelu",
+    "gelu_tanh": "gelu_approx_tanh",
+    "logistic": "sigmoid",
+    "tanh": "tanh",
+}
+_BINARY = ("add", "sub", "mul", "min", "max")
+_COMPOSED = ("sum", "relu", "linear", "clip", "swish")
+
+
+def post_padding(window: Window) -> int | None:
+    """An end padding from which cuDNN deduces the right output size, or None if there is none.
+    More engines take one that equals the front's."""
+    usable = (each for each in (window.padding, window.end_padding, 0) if each >= 0)
+    return next((each for each in usable if 0 <= each - window.end_padding < window.stride), None)
+
+
+def can_fuse(problem: Conv) -> bool:
+    attributes, per_oc = problem.attributes, problem.geometry.dst_shape[1]
+    others = (each for each in problem.tensors if each.name not in ("src", "weights"))
+    vectors = (each for each in attributes.quantizers if each.mask)
+    return (
+        all(each.dtype in FLOATS for each in others)
+        and all(each.kind == "scale" for each in attributes.quantizers)
+        and all(each.argument == "weights" and prod(each.extents) == per_oc for each in vectors)
+        and all(map(_is_fusable, attributes.post_ops))
+    )
+
+
+def _is_fusable(post_op: PostOp) -> bool:
+    if post_op.kind == "sum":
+        return post_op.dtype is None
+    if post_op.kind in _BINARY:
+        return not post_op.tag and post_op.mask in (0, 2, 2 ** len(post_op.shape) - 1)
+    is_known = post_op.kind in _FUNCTIONS or post_op.kind in _COMPOSED
+    return is_known and len(post_op.values) == ELTWISE[post_op.kind]
+
+
+def describe(problem: Conv, fuse: bool, workspace_bytes: int) -> tuple[Graph, tuple[str, ...]]:
+    """The graph and the names of its inputs. Unfused, it leaves out everything after the sum, and
+    stores that as f32."""
+    shape, operands = problem.geometry, problem.operands
+    shapes = {
+        **shape.shapes,
+        "weights": (shape.groups * shape.oc, shape.ic, *shape.weights_shape[-len(shape.windows) :]),
+    }
+    builder = _Builder(len(shape.dst_shape))
+    # The front end's backward for data takes the gradient first.
+    for name in problem.factors[:: -1 if problem.is_backward_data else 1]:
+        builder.tensor(operands[name].name, shapes[name], operands[name].dtype)
+    if fuse and problem.is_forward:
+        _fuse(builder, problem)
+    windows = (Window(),) * (len(shape.windows) == 1) + shape.windows
+    output_type = operands[problem.result].dtype if fuse else DataType.F32
+    graph = Graph(
+        _OPERATIONS[problem.result],
+        tuple(builder.inputs.values()),
+        _operand(shapes[problem.result], output_type),
+        [each.padding for each in windows],
+        [post_padding(each) or 0 for each in windows],
+        [each.stride for each in windows],
+        [each.dilation for each in windows],
+        builder.operations(),
+        _excluded_notes(problem),
+        workspace_bytes,
+    )
+    return graph, tuple(builder.inputs)
+
+
+@dataclass(frozen=True)
+class _Step:
+    """The result of an operation, where 0 is the convolution's."""
+
+    number: int
+
+
+_Value = _Step | str
+
+
+class _Builder:
+    def __init__(self, rank: int) -> None:
+        self.inputs: dict[str, Operand] = {}
+        self._rank = rank
+        self._steps: list[tuple[str, tuple[_Value, ...]]] = []
+
+    def tensor(self, name: str, shape: Sequence[int], dtype: DataType) -> str:
+        self.inputs[name] = _operand(shape, dtype)
+        return name
+
+    def vector(self, name: str, size: int, dtype: DataType) -> str:
+        return self.tensor(name, (1, size, *[1] * (self._rank - 2)), dtype)
+
+    def scalar(self, name: str) -> str:
+        self.inputs[name] = _operand([1] * self._rank, DataType.F32, by_value=True)
+        return name
+
+    def __call__(self, operation: str, *inputs: _Value) -> _Step:
+        self._steps.append((operation, inputs))
+        return _Step(len(self._steps))
+
+    def operations(self) -> list[Pointwise]:
+        names = list(self.inputs)
+
+        def place(value: _Value) -> int:
+            return names.index(value) if isinstance(value, str) else len(names) + value.number
+
+        return [Pointwise(name, list(map(place, inputs))) for name, inputs in self._steps]
+
+
+def _fuse(apply: _Builder, problem: Conv) -> None:
+    attributes, dst_shape = problem.attributes, problem.geometry.dst_shape
+    value = _Step(0)
+    for each in filter(None, map(attributes.quantizer, ("src_scale", "weights_scale"))):
+        size = dst_shape[1]
+        scale = apply.vector(each.name, size, each.dtype) if each.mask else apply.scalar(each.name)
+        value = apply("mul", value, scale)
+    if problem.bias:
+        value = apply("add", value, apply.vector("bias", dst_shape[1], problem.bias))
+    for post_op in attributes.post_ops:
+        value = _fuse_post_op(apply, problem, post_op, value)
+    if attributes.quantizer("dst_scale"):
+        apply("div", value, apply.scalar("dst_scale"))
+
+
+def _fuse_post_op(apply: _Builder, problem: Conv, post_op: PostOp, value: _Step) -> _Step:
+    """cuDNN's own activations fix their constants when a plan is built, and ours come with each
+    call. So those with constants are composed of simpler operations."""
+    constants = [apply.scalar(each.name) for each in post_op.scalars]
+    match post_op.kind:
+        case "sum":
+            old = apply.tensor("dst", problem.geometry.dst_shape, problem.dst.dtype)
+            return apply("add", value, apply("mul", apply("sub", old, constants[1]), constants[0]))
+        case "relu":
+            positive = apply("relu", value)
+            return apply("add", positive, apply("mul", apply("sub", value, positive), constants[0]))
+        case "linear":
+            return apply("add", apply("mul", value, constants[0]), constants[1])
+        case "clip":
+            return apply("min", apply("max", value, constants[0]), constants[1])
+        case "swish":
+            return apply("mul", value, apply("sigmoid", apply("mul", value, constants[0])))
+        case kind if kind in _BINARY:
+            [operand] = post_op.tensors
+            return apply(
+                kind, value, apply.tensor(operand.name, operand.layout.shape, operand.dtype)
+            )
+        case kind:
+            return apply(_FUNCTIONS[kind], value)
+
+
+def _operand(shape: Sequence[int], dtype: DataType, by_value: bool = False) -> Operand:
+    """Channels-last. cuDNN has no 1D convolution, so such a tensor gains a height of 1."""
+    shape = (*shape[:2], *[1] * (len(shape) == 3), *shape[2:])
+    return Operand(shape, Layout.from_tag("axb", shape).strides or (), dtype.value, by_value)
+
+
+def _excluded_notes(problem: Conv) -> list[str]:
+    is_single = problem.operand_types == {DataType.F32}
+    notes = ["REDUCED_PRECISION_REDUCTION", "FFT", "WINOGRAD_TILE_13x13"]
+    notes += ["WINOGRAD"] * (problem.algorithm == "direct" or not is_single)
+    notes += ["DOWN_CONVERT_INPUTS"] * (not is_single or not problem.allows_tf32)
+    notes += ["TENSOR_CORE"] * (is_single and not problem.allows_tf32)
+    return notes + ["NONDETERMINISTIC"] * problem.is_deterministic

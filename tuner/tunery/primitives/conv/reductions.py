@@ -1,0 +1,138 @@
+"""The passes that finish what a main kernel or a library leaves: partial sums, and the bias
+gradient."""
+
+from functools import lru_cache
+from math import gcd, prod
+from typing import NamedTuple
+
+from tunery.codegen import ceil_div, launch, reads, writes
+from tunery.codegen.indexing import index_along, index_type, offset_of
+from tunery.device import Device
+from tunery.dtypes import DataType
+from tunery.layout import Axis, Layout
+from tunery.plan import Launch, Plan, Scratch
+from tunery.primitives.conv import source
+from tunery.primitives.conv.problem import Conv, channels_last
+from tunery.primitives.problem import Role, Tensor
+
+LAUNCH_US = 2.0
+
+_ITEMS_A_UNIT = 1024  # that keep a GPU's memory busy
+_ROWS_AN_ITEM = 8
+
+
+class Pass(NamedTuple):
+    plan: Plan
+    expected_us: float
+
+
+def streaming_us(device: Device, nbytes: float) -> float:
+    """The time of one kernel that moves so many bytes."""
+    return LAUNCH_US + nbytes / device.bandwidth_gbs / 1e3
+
+
+def partial_layout(problem: Conv) -> Layout:
+    """How one split of the partial sums is stored: as the result, dense and channels-last."""
+    shape = problem.geometry
+    return Layout.from_tag(channels_last(shape, problem.result), shape.shapes[problem.result])
+
+
+def combine_us(problem: Conv, device: Device, splits: int) -> float:
+    result = problem.operands[problem.result]
+    nbytes = 4 * splits * prod(result.layout.shape) + result.nbytes
+    return streaming_us(device, nbytes + result.nbytes * problem.attributes.has_sum)
+
+
+@lru_cache(maxsize=256)
+def combine(
+    problem: Conv, device: Device, partials: str, splits: int, dtype: DataType = DataType.F32
+) -> Pass:
+    """Sums the splits of a buffer, f32 or s32, and stores the result in the problem's layout and
+    type. Forward, that includes scales, bias and post-ops."""
+    result, dense = problem.operands[problem.result], partial_layout(problem)
+    layout, elements = result.layout, prod(result.layout.padded_shape)
+    is_dense = layout.same_memory(dense)
+    vec = source.result_vector(problem, 8 if splits == 1 and result.dtype.size < 4 else 4)
+    threads = _threads(device)
+    busy = _ITEMS_A_UNIT * device.compute_units * vec // elements if device.is_gpu else 1
+    lanes = _power_of_two(min(busy, splits // 4, threads // 8))
+    indices = [index_along(layout.moving_axes, "at", dim) for dim in range(len(layout.shape))]
+    constants = {
+        **source.constants(problem),
+        **source.result_walk(problem, vec),
+        "ELEMENTS": elements,
+        "SPLITS": splits,
+        "LANES": lanes,
+        "PARTIAL_TYPE": dtype,
+        "PARTIAL_BYTES": 4 * vec,
+        "PARTIAL_ELEMENTS": dense.span,
+        "PARTIAL_OFFSET(at)": "(at)" if is_dense else offset_of(dense, indices),
+    }
+    unused = [*problem.factors, *["bias"] * problem.is_backward_weights]
+    kernel = launch(
+        device,
+        [*source.headers(problem), source.KERNELS / "result.h", source.KERNELS / "combine.cl"],
+        constants,
+        [reads("partials", dtype, partials), *source.parameters(problem, without=unused)],
+        groups=ceil_div(elements // vec, threads // lanes),
+        threads=threads,
+    )
+    return Pass(Plan((kernel,)), combine_us(problem, device, splits))
+
+
+@lru_cache(maxsize=256)
+def bias_gradient(problem: Conv, device: Device) -> Pass:
+    """Writes `diff_bias`, if the problem has one, with the same bits on every run."""
+    if not (problem.is_backward_weights and problem.bias):
+        return Pass(Plan(), 0.0)
+    gradient, bias = problem.operands["dst"], problem.operands["bias"]
+    rows, columns = problem.geometry.output_points, bias.layout.span
+    chunks = min(4 * device.compute_units, ceil_div(rows * columns, 2**15), ceil_div(rows, 16))
+    expected_us = streaming_us(device, gradient.nbytes)
+    if chunks == 1:
+        return Pass(Plan((column_sums(device, gradient, bias, 1),)), expected_us)
+    sums = Tensor("bias_sums", Role.OUTPUT, DataType.F32, Layout.plain([chunks, columns]))
+    steps = column_sums(device, gradient, sums, chunks), column_sums(device, sums, bias, 1)
+    return Pass(Plan(steps, (Scratch(sums.name, sums.nbytes),)), expected_us + LAUNCH_US)
+
+
+def column_sums(device: Device, matrix: Tensor, target: Tensor, chunks: int) -> Launch:
+    """Dimension 1 of `matrix` holds the columns, and all the others the rows."""
+    layout, columns = matrix.layout, matrix.layout.shape[1]
+    rows, threads = prod(layout.shape) // columns, _threads(device)
+    if layout.same_memory(Layout.from_tag("axb", layout.shape)):
+        vec, offset = gcd(16 // matrix.dtype.size, columns), f"((row) * {columns} + (column))"
+    else:
+        walk = [Axis(dim, size, 0) for dim, size in enumerate(layout.shape) if dim != 1]
+        indices = [index_along(walk, "row", dim) for dim in range(len(layout.shape))]
+        vec, offset = 1, offset_of(layout, [indices[0], "column", *indices[2:]])
+    widest = threads * _ROWS_AN_ITEM * chunks // rows if chunks == 1 else 32
+    width = _power_of_two(min(2 * columns // vec - 1, max(widest, 2), threads))
+    constants = {
+        "INDEX": index_type(layout.span, target.layout.span),
+        "SOURCE_TYPE": matrix.dtype,
+        "TARGET_TYPE": target.dtype,
+        "SOURCE_AT(row, column)": offset,
+        "ROWS": rows,
+        "COLUMNS": columns,
+        "CHUNKS": chunks,
+        "WIDTH": width,
+        "VEC": vec,
+        "VEC_BYTES": vec * matrix.dtype.size,
+    }
+    return launch(
+        device,
+        [source.KERNELS / "column_sums.cl"],
+        constants,
+        [reads("source", matrix.dtype, matrix.name), writes("target", target.dtype, target.name)],
+        groups=chunks * ceil_div(columns // vec, width),
+        threads=threads,
+    )
+
+
+def _threads(device: Device) -> int:
+    return min(256 if device.is_gpu else 16, device.max_threads)
+
+
+def _power_of_two(most: int) -> int:
+    return 1 << max(most, 1).bit_length() - 1
