@@ -61,8 +61,12 @@ class _Tiled(Implementation[Reorder]):
             **src.constants(),
             **dst.constants(),
             "INDICES(item, element)": indices,
+            "HAS_PADDING": problem.dst.padded_shape != problem.shape,
             **self._constants(src, dst, config),
         }
+        if device.backend == "cuda":
+            # Left to aim at full occupancy, ptxas saves registers by waiting between loads.
+            constants["RESIDENT_GROUPS"] = 1024 // threads
         files = ["vectors.h", f"{self.name}.cl"]
         return one_launch(problem, device, files, constants, walks[0].tile.groups, threads)
 
@@ -73,11 +77,11 @@ class _Tiled(Implementation[Reorder]):
     def _sides(self, walks: Walks) -> list[tuple[Walk, int]]:
         """The walk that each side is accessed in, and the width of its vectors."""
 
+    @abstractmethod
+    def _constants(self, src: Addressing, dst: Addressing, config: Config) -> Constants: ...
+
     def _extras(self) -> list[Config]:
         return [{}]
-
-    def _constants(self, src: Addressing, dst: Addressing, config: Config) -> Constants:
-        return {}
 
     def _fits(self, walks: Walks, device: Device) -> bool:
         return any(self._threads(walks, device))
@@ -112,6 +116,9 @@ class Copy(_Tiled):
     def _sides(self, walks: Walks) -> list[tuple[Walk, int]]:
         dst = walks[Side.DST]
         return [(walk, min(dst.width, dst.across.width)) for walk in (dst.across, dst)]
+
+    def _constants(self, src: Addressing, dst: Addressing, config: Config) -> Constants:
+        return {"DST_PIECE": src.width, "DST_PIECE_TYPE": f"bytes{src.width * src.walk.item_bytes}"}
 
 
 class Transpose(_Tiled):
@@ -157,14 +164,14 @@ class Transpose(_Tiled):
 
 @lru_cache(maxsize=64)
 def _tiles(problem: Reorder) -> dict[tuple[int, int], Walks]:
-    """Each distinct tile, under the shortest runs that give it."""
+    """Each distinct tile, under the longest runs that give it."""
     whole = factored(problem)
     assert whole
     reaches = [{run: reach(whole, side, run) for run in _RUNS} for side in Side]
     runs_of: dict[tuple[int, ...], tuple[int, int]] = {}
     for src_run, dst_run in product(_RUNS, _RUNS):
         extents = tuple(map(max, reaches[Side.SRC][src_run], reaches[Side.DST][dst_run]))
-        runs_of.setdefault(extents, (src_run, dst_run))
+        runs_of[extents] = src_run, dst_run
     tiles = {runs: Tile(whole, extents) for extents, runs in runs_of.items()}
     return {
         runs: (Walk(tile, Side.SRC, Side.SRC), Walk(tile, Side.DST, Side.DST))

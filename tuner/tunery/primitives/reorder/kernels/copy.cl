@@ -3,13 +3,13 @@
 // Fewer threads on a tile keep more loads in flight each; smaller tiles spread more evenly.
 
 KERNEL {
-  SrcVector loaded[DST_ITEMS];
+  Gathered loaded[DST_ITEMS];
   DstVector old[DST_ITEMS];
   UNROLL for (u32 item = 0; item < DST_ITEMS; ++item) {
-    loaded[item] = src_load(ARGUMENTS, item);
+    loaded[item].piece[0] = src_load(ARGUMENTS, item).raw;
     old[item] = old_vector(ARGUMENTS, item);
   }
   UNROLL for (u32 item = 0; item < DST_ITEMS; ++item) {
-    convert_and_store(ARGUMENTS, item, loaded[item].item, old[item]);
+    convert_and_store(ARGUMENTS, item, loaded[item], old[item]);
   }
 }

@@ -8,11 +8,6 @@ typedef union {
   SRC_PIECE_TYPE piece[SRC_WIDTH / SRC_PIECE];
 } Scattered;
 
-typedef union {
-  SRC item[DST_WIDTH];
-  DST_PIECE_TYPE piece[DST_WIDTH / DST_PIECE];
-} Gathered;
-
 KERNEL {
   SHARED uint4 staged[STAGED_VECTORS];
   SHARED_PTR SRC* slots = (SHARED_PTR SRC*)staged;
@@ -39,6 +34,6 @@ KERNEL {
     UNROLL for (u32 i = 0; i < DST_WIDTH; i += DST_PIECE) {
       values.piece[i / DST_PIECE] = *(SHARED_PTR DST_PIECE_TYPE*)(slots + DST_SLOT(item, i));
     }
-    convert_and_store(ARGUMENTS, item, values.item, old[item]);
+    convert_and_store(ARGUMENTS, item, values, old[item]);
   }
 }

@@ -33,18 +33,37 @@ INLINE DstVector old_vector(PARAMETERS, u32 item) {
   return HAS_SUM ? dst_load(ARGUMENTS, item) : unused;
 }
 
-INLINE void convert_and_store(PARAMETERS, u32 item, const SRC* values, DstVector vector) {
-  if (!DST_HAS_TAILS && !dst_is_whole(item)) return;
-  UNROLL for (u32 i = 0; i < DST_WIDTH; ++i) {
-    // Outside the tensor there are no scales to read.
-    if (DST_HAS_TAILS && !(DST_IN_TILE(item) && DST_IN_TENSOR(item, i))) continue;
-    vector.item[i] = converted(ARGUMENTS, values[i], vector.item[i], INDICES(item, i));
-  }
-  if (dst_is_whole(item)) {
-    DstVector_store(DST_ADDRESS(item), vector);
-  } else if (DST_IN_TILE(item)) {
+// NVIDIA's compiler cuts some vector stores into words when their addresses take divisions.
+INLINE void store_whole(GLOBAL DST* address, DstVector vector) {
+#if NVIDIA_SM && DST_BYTES == 16
+  asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(vector.word[0]),
+               "r"(vector.word[1]), "r"(vector.word[2]), "r"(vector.word[3]));
+#elif NVIDIA_SM && DST_BYTES == 8
+  asm volatile("st.global.v2.u32 [%0], {%1, %2};" ::"l"(address), "r"(vector.word[0]),
+               "r"(vector.word[1]));
+#else
+  DstVector_store(address, vector);
+#endif
+}
+
+// The source's elements for one vector of the destination.
+typedef union {
+  SRC item[DST_WIDTH];
+  DST_PIECE_TYPE piece[DST_WIDTH / DST_PIECE];
+  DstVector verbatim;
+} Gathered;
+
+INLINE void convert_and_store(PARAMETERS, u32 item, Gathered values, DstVector vector) {
+  if (DST_HAS_TAILS && !dst_is_whole(item)) {
     UNROLL for (u32 i = 0; i < DST_WIDTH; ++i) {
-      if (DST_IN_TENSOR(item, i)) DST_ADDRESS(item)[i] = vector.item[i];
+      if (!(DST_IN_TILE(item) && DST_IN_TENSOR(item, i))) continue;
+      DST_ADDRESS(item)[i] = converted(ARGUMENTS, values.item[i], vector.item[i], INDICES(item, i));
     }
+  } else if (dst_is_whole(item)) {
+    UNROLL for (u32 i = 0; i < DST_WIDTH; ++i) {
+      vector.item[i] = converted(ARGUMENTS, values.item[i], vector.item[i], INDICES(item, i));
+    }
+    // Compilers would take narrow elements apart and join them again.
+    store_whole(DST_ADDRESS(item), KEEPS_BITS && !HAS_PADDING ? values.verbatim : vector);
   }
 }

@@ -1,0 +1,98 @@
+"""Reorder winners beside a copy, PyTorch eager and torch.compile, on an NVIDIA GPU.
+
+python -m benchmarks.reorder BENCHDNN_INPUTS [--budget SECONDS] [--table FILE]
+"""
+
+import argparse
+import math
+import multiprocessing
+import os
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from benchmarks import bnorm
+from benchmarks.harness import Gpu, is_behind, report, time_calls, time_copy
+from benchmarks.reorder_cases import TRANSPOSES, traced
+from tunery.formats.table import write_table
+from tunery.primitives import parse_problem
+from tunery.search.tuning import Request
+
+
+class Row(NamedTuple):
+    ours: float
+    copy: float
+    eager: float = math.nan
+    compiled: float = math.nan
+
+
+def time_peers(text):
+    problem = parse_problem(text)
+    formats = [torch.contiguous_format, torch.channels_last]
+    before, after = formats if problem.facets["stag"] == "abcd" else reversed(formats)
+
+    def source():
+        options = {"dtype": torch.bfloat16, "device": "cuda", "memory_format": before}
+        return torch.empty(problem.shape, **options).normal_()
+
+    def eager(src):
+        return src.contiguous(memory_format=after)
+
+    torch.compiler.reset()
+    compiled = torch.compile(eager, mode="max-autotune-no-cudagraphs", dynamic=False)
+    with bnorm.gpu_lock:
+        src = source()
+        torch.cuda.synchronize()
+    assert compiled(src).is_contiguous(memory_format=after)
+    with bnorm.gpu_lock:
+        return [
+            time_calls(lambda peer=peer: partial(peer, source()), problem.bytes_moved)
+            for peer in (eager, compiled)
+        ]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("inputs", type=Path, help="oneDNN's tests/benchdnn/inputs folder")
+    parser.add_argument("--budget", type=float, default=1.0, help="seconds of search a problem")
+    parser.add_argument("--table", type=Path, help="write the winners here, as a lookup table")
+    arguments = parser.parse_args()
+
+    context = multiprocessing.get_context("spawn")
+    cores = min(len(os.sched_getaffinity(0)), len(TRANSPOSES))
+    with ProcessPoolExecutor(cores, context, bnorm.share_gpu, (context.RLock(),)) as pool:
+        peers = dict(zip(TRANSPOSES, pool.map(time_peers, map(str, TRANSPOSES)), strict=True))
+
+    gpu, rows, results = Gpu(), [], []
+    print(f"{gpu.device.model}, PyTorch {torch.__version__}")
+    print("µs: stored untuned Tunery copy eager compiled")
+    for problem in [*TRANSPOSES, *traced(arguments.inputs)]:
+        result, _ = gpu.tune(Request(problem.text, arguments.budget))
+        row = Row(gpu.time_winner(result), time_copy(problem), *peers.get(problem, ()))
+        times = " ".join(f"{time:7.2f}" for time in (result.time_us, result.default_time_us, *row))
+        print(f"{times}  {problem}  {result.candidate}", flush=True)
+        rows.append(row)
+        results.append(result)
+    if arguments.table:
+        arguments.table.write_text(write_table(results, {gpu.device.name: gpu.device.architecture}))
+
+    plain, others = rows[: len(TRANSPOSES)], rows[len(TRANSPOSES) :]
+    holds = report(
+        {
+            "NCHW and NHWC, share of a copy's speed": ([r.copy / r.ours for r in plain], 0.9),
+            "NCHW and NHWC, against eager": ([r.eager / r.ours for r in plain], 1.0),
+            "NCHW and NHWC, against compiled": ([r.compiled / r.ours for r in plain], 1.0),
+            "traced, share of a copy's speed": ([r.copy / r.ours for r in others], 0.75),
+        }
+    )
+    behind = [row for row in plain if is_behind(row.ours, row.compiled)]
+    print(f"behind torch.compile: {behind or 'none'}")
+    return 0 if holds and not behind else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
