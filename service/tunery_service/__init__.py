@@ -1,0 +1,1 @@
+"""The service: its store, its dispatcher, its API and the command line."""

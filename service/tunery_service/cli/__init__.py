@@ -6,7 +6,18 @@ from collections.abc import Sequence
 import typer
 
 from tunery.errors import InputError, TuneryError
-from tunery_service.cli import check, explain, problems
+from tunery_service.cli import (
+    best,
+    check,
+    devices,
+    explain,
+    jobs,
+    problems,
+    serve,
+    token,
+    tune,
+    worker,
+)
 from tunery_service.cli.output import notice
 
 app = typer.Typer(
@@ -23,9 +34,16 @@ def _tunery() -> None:
 
 
 # Commands, in the order that --help lists them.
+app.command()(tune.tune)
+app.command()(best.best)
 app.command()(problems.problems)
 app.command()(explain.explain)
 app.command()(check.check)
+app.command()(devices.devices)
+app.command()(jobs.jobs)
+app.command()(serve.serve)
+app.command()(worker.worker)
+app.add_typer(token.app, name="token")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -147,7 +147,7 @@ def _error(reply: httpx.Response) -> TuneryError:
         code, message = error["code"], error["message"]
     except (ValueError, KeyError, TypeError):  # from a proxy, or from some other server
         code, message = "", f"{reply.url} answered {reply.status_code} {reply.reason_phrase}"
-    if code in ("bad_input", "too_large"):
+    if code in ("bad_input", "too_large", "not_found"):
         kind = TooLarge if code == "too_large" else InputError
         return kind(error["cause"], error["token"], error["place"])
     if code == "no_device":

@@ -18,6 +18,8 @@ from tunery.search.nearest import neighbours
 
 # A stored winner was verified on its device, so it is served even if it is experimental.
 STORED = Selection(experimental=True)
+# The model of the device that is answered for when none is named and the store knows none.
+UNKNOWN = "unknown"
 
 _SEEN_TOGETHER_S = 60.0
 _UNKNOWN_MEMORY_BYTES = 2**39
@@ -90,16 +92,16 @@ def resolve_device(
     if isinstance(wanted, Device):
         return wanted
     if wanted is None:
-        defaults = default_devices(_latest(sightings))
+        defaults = default_devices(latest_devices(sightings))
         if len(defaults) > 1:
             raise InputError(f"name a device: {', '.join(each.name for each in defaults)}")
-        wanted = defaults[0].name if defaults else "unknown"
+        wanted = defaults[0].name if defaults else UNKNOWN
     named = [each for each in sightings if each.device.answers_to(wanted)]
     alike = [each for each in sightings if each.device.is_like(wanted)]
-    if not named and wanted != "unknown" and len({each.device.model for each in alike}) == 1:
+    if not named and wanted != UNKNOWN and len({each.device.model for each in alike}) == 1:
         named = alike
     matching = [each for each in named if each.device.driver == driver]
-    device = next(iter(default_devices(_latest(matching or named))), None)
+    device = next(iter(default_devices(latest_devices(matching or named))), None)
     device = device or recorded_device(wanted) or _portable(wanted)
     return replace(device, driver=driver) if driver and not matching else device
 
@@ -180,7 +182,8 @@ def _is_plausible(candidate: Candidate, choices: Choices) -> bool:
     return choices.expected_us(candidate) <= _DOUBTED_FACTOR * choices.ranked()[0].expected_us
 
 
-def _latest(sightings: Sequence[Sighting]) -> list[Device]:
+def latest_devices(sightings: Sequence[Sighting]) -> list[Device]:
+    """Those that workers had when any was last seen."""
     last = max((each.seen_at for each in sightings), default=0.0)
     return [each.device for each in sightings if each.seen_at >= last - _SEEN_TOGETHER_S]
 

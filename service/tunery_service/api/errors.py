@@ -1,0 +1,84 @@
+"""The one shape of every error reply."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from tunery.errors import DeviceError, InputError, TooLarge, TuneryError
+from tunery_service.errors import DiskFull, NotFound, QueueFull, StoreError
+
+# The first that fits an error gives its status and code.
+_KINDS: tuple[tuple[type[Exception], int, str], ...] = (
+    (NotFound, 404, "not_found"),
+    (TooLarge, 422, "too_large"),
+    (InputError, 422, "bad_input"),
+    (DeviceError, 409, "no_device"),
+    (QueueFull, 429, "queue_full"),
+    (DiskFull, 507, "disk_full"),
+    (StoreError, 503, "store_unavailable"),
+    (Exception, 500, "internal"),
+)
+_LONGEST_TOKEN = 200
+
+
+@dataclass(frozen=True)
+class Error:
+    code: str
+    message: str  # the three below in one line, fit to show
+    cause: str
+    token: str | None = None  # the part of the input that is at fault
+    place: str | None = None  # where it stood
+
+
+@dataclass(frozen=True)
+class ErrorReply:
+    error: Error
+
+
+RESPONSES: dict[int | str, dict[str, Any]] = {
+    statuses: {"model": ErrorReply, "description": description}
+    for statuses, description in (
+        (422, "Bad input"),
+        ("4XX", "A refusal"),
+        ("5XX", "The database is unavailable or full"),
+    )
+}
+
+
+def refusal(status: int, cause: str, headers: Mapping[str, str] | None = None) -> Response:
+    code = "too_long" if status == 413 else HTTPStatus(status).name.lower()
+    return _reply(status, Error(code, cause, cause), headers)
+
+
+def handle_errors(app: FastAPI) -> None:
+    # Starlette raises again what it gives to the handler of `Exception`, so that it is logged.
+    for kind in (TuneryError, HTTPException, RequestValidationError, Exception):
+        app.add_exception_handler(kind, _handle)
+
+
+async def _handle(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return refusal(error.status_code, error.detail, error.headers)
+    if isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        given = first.get("input")
+        token = str(given) if isinstance(given, str | int | float) else None
+        error = InputError(first["msg"], token, ".".join(map(str, first["loc"])))
+    status, code = next((status, code) for kind, status, code in _KINDS if isinstance(error, kind))
+    if isinstance(error, InputError):
+        token = error.token and error.token[:_LONGEST_TOKEN]
+        return _reply(status, Error(code, str(error), error.cause, token, error.place))
+    cause = (
+        str(error) if isinstance(error, TuneryError) else "a bug in Tunery; see the service's log"
+    )
+    return _reply(status, Error(code, cause, cause))
+
+
+def _reply(status: int, error: Error, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(json.dumps(asdict(ErrorReply(error))), status, headers, "application/json")

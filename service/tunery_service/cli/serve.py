@@ -1,0 +1,72 @@
+"""`tunery serve`."""
+
+import logging
+import socket
+from typing import Annotated
+
+import typer
+
+from tunery.errors import InputError, TuneryError
+from tunery_service.cli.options import Database
+
+_BACKLOG = 2048
+
+
+def serve(
+    host: Annotated[str, typer.Option(help="Any address but loopback needs tokens.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
+    db: Database = None,
+    ray: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST:PORT",
+            help="Tune on this Ray cluster, whose token is in RAY_AUTH_TOKEN.",
+        ),
+    ] = None,
+    require_tokens: Annotated[
+        bool, typer.Option("--require-tokens", help="Also on loopback, as behind a proxy.")
+    ] = False,
+    tune_misses: Annotated[
+        bool, typer.Option(help="Let idle devices tune the problems that are most asked for.")
+    ] = True,
+) -> None:
+    """Serve the REST API and the dashboard, and run jobs."""
+    from tunery_service.logs import log_as_json
+    from tunery_workers.ray_environment import require_token
+    from tunery_workers.survey import start_survey
+
+    if ray:
+        require_token()
+    survey = None if ray else start_survey()
+    from tunery_service.api.access import is_loopback  # while the survey runs
+    from tunery_service.server import Server
+    from tunery_service.service import Service
+    from tunery_service.settings import Settings
+    from tunery_service.store import database, tokens
+
+    log_as_json()
+    settings = Settings(
+        ray, needs_tokens=require_tokens or not is_loopback(host), tunes_misses=tune_misses
+    )
+    store = database.Database(db)
+    with store.read() as connection:
+        if settings.needs_tokens and not tokens.list_tokens(connection):
+            raise InputError(
+                f"serving on {host or 'every address'} needs tokens, and there is none. "
+                "Make one with `tunery token create NAME --role admin`"
+            )
+    server = Server(Service(settings, store, survey() if survey else None))
+    with _listen(host, port) as listener:
+        shown = f"[{host}]" if ":" in host else host
+        url = f"http://{shown}:{listener.getsockname()[1]}"
+        logging.getLogger(__name__).info("serving on %s", url, extra={"url": url})
+        server.run(listener)
+    store.close()
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except OSError as error:
+        raise TuneryError(f"can't listen on {host}:{port}: {error.strerror}") from None

@@ -1,0 +1,55 @@
+"""`tunery worker`."""
+
+import os
+import re
+import signal
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from tunery.errors import InputError, TuneryError
+from tunery_service.cli.output import notice
+
+
+def worker(
+    address: Annotated[
+        str,
+        typer.Option(metavar="HOST:PORT", envvar="TUNERY_RAY", help="Of the Ray cluster's head."),
+    ],
+    head: Annotated[
+        bool, typer.Option("--head", help="Be that head, which does no tuning.")
+    ] = False,
+    name: Annotated[
+        str | None, typer.Option(help="Of this node: its host name unless given.")
+    ] = None,
+    cpus: Annotated[
+        int | None, typer.Option(min=1, help="For compiles: all of them unless given.")
+    ] = None,
+) -> None:
+    """Offer this machine's devices to a cluster, whose token is in RAY_AUTH_TOKEN."""
+    from tunery.backends import NO_DEVICE
+    from tunery_workers.ray_environment import ray_environment
+    from tunery_workers.survey import NODE_NAME_VARIABLE, start_survey
+
+    if name is not None:
+        if not re.fullmatch(r"[\w.-]{1,100}", name):
+            raise InputError("a node's name is letters, digits and any of . _ -", name)
+        os.environ[NODE_NAME_VARIABLE] = name
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), ray_environment(is_private=False) as folder:
+        surveying = None if head else start_survey()
+        from tunery_workers.node import running_node
+
+        offer = "the head of a cluster"
+        if surveying:
+            survey = surveying()
+            if not survey.devices:
+                raise TuneryError(survey.fault or NO_DEVICE)
+            offer = f"{survey.node} offers {', '.join(each.device.name for each in survey.devices)}"
+        with running_node(folder, address, is_head=head, cpus=0 if head else cpus) as node:
+            notice(f"ready: {offer} at {address}")
+            node.wait()
+        raise TuneryError(
+            "the Ray node has stopped: it lost its head, or one of its processes died"
+        )

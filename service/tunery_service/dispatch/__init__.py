@@ -1,0 +1,1 @@
+"""Turns requests into tasks, and carries tasks to workers."""

@@ -1,0 +1,59 @@
+"""Shares a job's total budget among its problems, by how much each stands to gain."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import Connection, select
+
+from tunery.client.jobs import JobState
+from tunery.search.choices import Choices
+from tunery.search.tuning import DEFAULT_BUDGET_S
+from tunery_service.store.jobs import Item
+from tunery_service.store.queue import Lease
+from tunery_service.store.tables import tasks
+
+# What a problem is taken to cost beyond its search, until some have been seen.
+SETUP_S = 1.0
+
+# The cost model takes tens of milliseconds a problem, so only the heaviest get it.
+_MODELLED = 256
+_LEAST_GAP = 0.1  # as a share of the floor, which is only an estimate
+
+
+def weights(items: Sequence[Item]) -> list[float]:
+    """Each item's count, times how far its untuned time is expected to lie above its floor."""
+    floors = [item.entry.problem.floor_us(item.device) for item in items]
+    found = [
+        item.entry.count * _LEAST_GAP * floor for item, floor in zip(items, floors, strict=True)
+    ]
+    for place in sorted(range(len(items)), key=found.__getitem__)[-_MODELLED:]:
+        item = items[place]
+        choices = Choices(item.entry.problem, item.device, item.terms.selection)
+        gap_us = choices.expected_us(choices.default()) - floors[place]
+        found[place] = max(found[place], item.entry.count * gap_us)
+    return found
+
+
+def budget_s(connection: Connection, held: Lease) -> float:
+    """Seconds of search for a task. Of a total, it gets its share of what is really left."""
+    limit_s, total_s = held.terms.budget_s, held.terms.total_budget_s
+    if total_s is None:
+        return DEFAULT_BUDGET_S if limit_s is None else limit_s
+    columns = tasks.c["id", "state", "weight", "granted_s"]
+    taken_s = (tasks.c.ended_at - tasks.c.started_at).label("taken_s")
+    pool = connection.execute(
+        select(*columns, taken_s).where(tasks.c.pool == held.pool, tasks.c.device == held.device)
+    ).all()
+    ended = [row for row in pool if row.taken_s is not None]
+    running = [row for row in pool if row.state == JobState.RUNNING and row.id != held.task_id]
+    waiting = [row for row in pool if row.state == JobState.QUEUED or row.id == held.task_id]
+    # The first task also pays for starting a session, so the middle overrun is the typical one.
+    overruns = sorted(max(row.taken_s - (row.granted_s or 0), 0) for row in ended)
+    setup_s = overruns[(len(overruns) - 1) // 2] if len(overruns) > 1 else SETUP_S
+    spent_s = sum(row.taken_s for row in ended) + sum(row.granted_s or 0 for row in running)
+    free_s = max(total_s - spent_s - setup_s * (len(running) + len(waiting)), 0)
+    own, all_weights = (
+        next(row.weight for row in pool if row.id == held.task_id),
+        sum(row.weight for row in waiting),
+    )
+    share_s: float = free_s * (own / all_weights if all_weights else 1 / len(waiting))
+    return share_s if limit_s is None else min(share_s, limit_s)

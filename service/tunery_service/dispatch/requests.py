@@ -1,0 +1,70 @@
+"""Gives a search all that the store knows: its own trials, old leaders, and similar problems."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from sqlalchemy import Connection, select
+
+from tunery.device import Device
+from tunery.primitives import parse_problem, primitive
+from tunery.primitives.problem import Problem
+from tunery.records import Result, Trial
+from tunery.search.nearest import family_of, neighbours
+from tunery.search.tuning import Request
+from tunery_service.dispatch.budgets import budget_s
+from tunery_service.store.queue import Lease
+from tunery_service.store.results import read_result, results_of
+from tunery_service.store.tables import results
+from tunery_service.store.trials import load_trials, subject, subject_of
+
+_OLD_LEADERS = 3
+_PRIORS = 3  # results whose trials guide a search
+_MOST_POINTS = 2000
+
+
+def request_for(connection: Connection, held: Lease, device: Device) -> Request:
+    problem, terms = parse_problem(held.problem), held.terms
+    own = subject(problem.key, device)
+    # A crash may have had another cause than its candidate, so --force gives it another chance.
+    known = load_trials(connection, own, pardon_before=held.task_id if terms.force else None)
+    same_problem = results_of(connection, problem.key)
+    earlier = [each for each in same_problem if each.device == device.name][:1]
+    elsewhere = [each for each in same_problem if subject_of(each) != own][:1]
+    similar = _similar(connection, problem, device)
+    guides = list(dict.fromkeys([*earlier, *elsewhere, *similar]))[:_PRIORS]
+    trials = {each: load_trials(connection, subject_of(each)) for each in guides}
+
+    first = [*terms.first, *(each.candidate for each in earlier)]
+    for result in earlier:
+        timed = sorted(
+            (each for each in trials[result] if each.time_us), key=lambda each: each.time_us or 0
+        )
+        first += (each.candidate for each in timed[:_OLD_LEADERS])
+    first += (each.candidate for each in similar[:1])
+    reference = primitive(problem.kind).reference.name  # too slow to try unasked
+    return Request(
+        problem=held.problem,
+        budget_s=budget_s(connection, held),
+        first=tuple(dict.fromkeys(each for each in first if each.implementation != reference)),
+        known=tuple(known),
+        prior=tuple(each for result in guides for each in _relative(result, trials[result])),
+        selection=terms.selection,
+    )
+
+
+def _similar(connection: Connection, problem: Problem, device: Device) -> list[Result]:
+    """Results on this device for problems that differ only in their sizes, nearest first."""
+    family = family_of(problem)
+    related = results.c.device == device.name, results.c.family == family
+    points = select(results.c.point).where(*related).distinct().limit(_MOST_POINTS)
+    found = neighbours(problem, [family], lambda _: connection.scalars(points).all(), _PRIORS + 1)
+    others = select(results.c.answer).where(*related, results.c.key != problem.key).limit(1)
+    answers = (connection.scalar(others.where(results.c.point == each.point)) for each in found)
+    return [read_result(answer) for answer in answers if answer]
+
+
+def _relative(result: Result, trials: Sequence[Trial]) -> Iterator[Trial]:
+    """Times as multiples of the winner's, so that problems of any size weigh alike."""
+    if result.time_us:
+        for trial in trials:
+            yield replace(trial, time_us=trial.time_us and trial.time_us / result.time_us)

@@ -1,0 +1,160 @@
+"""Turns a workload into a job's tasks: on which devices, and what is tuned already."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from math import ceil
+
+from sqlalchemy import Connection
+
+from tunery.backends import default_devices
+from tunery.client.jobs import JobRequest
+from tunery.device import Device
+from tunery.errors import DeviceError, InputError
+from tunery.formats import Entry, Workload
+from tunery.formats.table import TableEntry, read_table
+from tunery.search.choices import Choices, Selection
+from tunery.search.lookup import STORED, is_current
+from tunery.search.tuning import DEFAULT_BUDGET_S
+from tunery_service import limits
+from tunery_service.dispatch.budgets import SETUP_S, weights
+from tunery_service.store.jobs import Item, NewJob
+from tunery_service.store.queue import Terms
+from tunery_service.store.results import Record, find_records
+from tunery_service.store.trials import load_trials, subject
+
+
+@dataclass(frozen=True)
+class Reach:
+    """The devices that a job may name."""
+
+    online: Sequence[Device]  # once for each worker
+    offline: Sequence[Device]  # jobs for these wait until a node brings one back
+    why_none: str
+    start_s: float = 0.0  # before the first task can begin
+
+
+def choose_devices(names: Sequence[str], reach: Reach) -> list[Device]:
+    """The devices of a job: one for each model and driver."""
+    if not (reach.online or reach.offline):
+        raise DeviceError(reach.why_none)
+    chosen: dict[tuple[str, str], Device] = {}
+    for name in names or [None]:
+        matching = _matching(name, reach.online) or _matching(name, reach.offline)
+        if not matching:
+            known = ", ".join(sorted({each.name for each in (*reach.online, *reach.offline)}))
+            raise InputError(f"no node has such a device; there are {known}", name)
+        preferred = {each.name for each in default_devices(matching)}
+        chosen |= {(each.name, each.driver): each for each in matching if each.name in preferred}
+    return list(chosen.values())
+
+
+def plan_job(
+    connection: Connection, request: JobRequest, workload: Workload, reach: Reach
+) -> NewJob:
+    """`workload` is what was read from the request's problems."""
+    entries = workload.entries
+    if not entries:
+        cause = "".join(f"; {each.text}: {each.reason}" for each in workload.skipped[:3])
+        raise InputError(f"the job has no problem that Tunery covers{cause}")
+    if len(entries) > limits.PROBLEMS_A_JOB:
+        cause = f"a job takes {limits.PROBLEMS_A_JOB:,} distinct problems, not {len(entries):,}"
+        raise InputError(cause)
+    devices = choose_devices(request.devices, reach)
+    for entry in entries:
+        if len(entry.problem.key) > limits.KEY_CHARACTERS:
+            cause = f"a problem to be tuned stops at {limits.KEY_CHARACTERS} characters"
+            raise InputError(cause, entry.problem.text)
+        for device in devices:
+            entry.problem.require_fit(device, limits.TENSOR_COPIES)
+
+    notices = [
+        *workload.notices,
+        *(f"skipped {each.text}: {each.reason}" for each in workload.skipped[:20]),
+    ]
+    table: dict[str, list[TableEntry]] = {}
+    if request.table is not None:
+        for line in read_table(request.table, "table"):
+            table.setdefault(line.problem.table_key, []).append(line)
+        notices.append(_matches(table, entries))
+    items, expected_s = [], 0.0
+    for device in devices:
+        own = list(_items(connection, request, entries, device, table))
+        workers = sum(each.name == device.name for each in reach.online)
+        expected_s = max(
+            expected_s, _expected_s(request, sum(not each.stored for each in own), workers)
+        )
+        items += own if request.total_budget_s is None else _weighed(own)
+    return NewJob(items, request.priority, expected_s and reach.start_s + expected_s, notices)
+
+
+def _matching(name: str | None, devices: Sequence[Device]) -> list[Device]:
+    """A name is a device's, a vendor's, or whole words of a model's, such as h100/opencl."""
+    if name is None:
+        return list(devices)
+    return [each for each in devices if each.answers_to(name)] or [
+        each for each in devices if each.is_like(name)
+    ]
+
+
+def _items(
+    connection: Connection,
+    request: JobRequest,
+    entries: Sequence[Entry],
+    device: Device,
+    table: dict[str, list[TableEntry]],
+) -> Iterable[Item]:
+    selection = Selection(tuple(request.impl), tuple(request.skip_impl), request.experimental)
+    terms = Terms(request.budget_s, request.total_budget_s, (), selection, request.force)
+    keys = [entry.problem.key for entry in entries]
+    records = find_records(connection, keys, device.name, device.driver)
+    for entry in entries:
+        item = Item(entry, device, terms)
+        if lines := table.get(entry.problem.table_key):
+            first = Choices(entry.problem, device, selection).from_table(lines)
+            item = replace(item, terms=replace(terms, first=tuple(first)))
+        if selection.only or selection.skip:
+            Choices(entry.problem, device, selection).require_any()
+        record = records.get(entry.problem.key)
+        yield (
+            replace(item, stored=record) if record and _answers(connection, record, item) else item
+        )
+
+
+def _answers(connection: Connection, record: Record, item: Item) -> bool:
+    """Whether a stored result leaves nothing for an item to do."""
+    terms, problem = item.terms, item.entry.problem
+    if terms.force or terms.selection != Selection() or record.searched_s is None:
+        return False
+    if terms.budget_s is not None and terms.budget_s > record.searched_s:
+        return False
+    choices = Choices(problem, item.device, STORED)
+    tried = (
+        {each.digest for each in load_trials(connection, subject(problem.key, item.device))}
+        if terms.first
+        else ()
+    )
+    return is_current(record.result, choices) and all(
+        choices.plan(each).digest in tried for each in terms.first
+    )
+
+
+def _weighed(items: Sequence[Item]) -> list[Item]:
+    found = iter(weights([each for each in items if not each.stored]))
+    return [each if each.stored else replace(each, weight=next(found)) for each in items]
+
+
+def _expected_s(request: JobRequest, tasks: int, workers: int) -> float:
+    each_s = SETUP_S + (DEFAULT_BUDGET_S if request.budget_s is None else request.budget_s)
+    if request.total_budget_s is not None and tasks:
+        share_s = max(request.total_budget_s / tasks, SETUP_S)
+        each_s = share_s if request.budget_s is None else min(each_s, share_s)
+    return each_s * ceil(tasks / max(workers, 1))
+
+
+def _matches(table: dict[str, list[TableEntry]], entries: Sequence[Entry]) -> str:
+    keys = [entry.problem.table_key for entry in entries]
+    matched = sum(len(table.get(key, ())) for key in set(keys))
+    return (
+        f"{matched:,} of the table's {sum(map(len, table.values())):,} entries matched, "
+        f"on {sum(key in table for key in keys):,} of {len(keys):,} problems"
+    )

@@ -1,0 +1,138 @@
+"""Places workers and compiles on a Ray cluster. Import this under `ray_environment`."""
+
+import logging
+import os
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from tunery.device import Device
+from tunery.plan import Kernel
+from tunery_workers import compiles
+from tunery_workers.messages import Order, Report
+from tunery_workers.node import OBJECT_STORE_BYTES, RESOURCES, running_node
+from tunery_workers.placement import WorkerLost
+from tunery_workers.survey import Survey, survey_as_json
+from tunery_workers.worker import Worker
+
+_REPLY_S = 60.0
+_QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
+
+
+class RayCluster:
+    """A `Cluster`. A private one has a single node, whose survey is already known."""
+
+    def __init__(self, known: Survey | None = None) -> None:
+        self._known = known
+
+    def nodes(self) -> list[str]:
+        nodes = ray.nodes()  # type: ignore[no-untyped-call]
+        return [node["NodeID"] for node in nodes if node["Alive"] and node["Resources"].get("CPU")]
+
+    def survey(self, node: str) -> Survey:
+        if self._known:
+            return self._known
+        task = ray.remote(survey_as_json).options(num_cpus=0, scheduling_strategy=_on(node))
+        return Survey.from_json(_reply(task.remote(), 3 * _REPLY_S))
+
+    def open_worker(self, node: str) -> "RayWorker":
+        return RayWorker(_Actor, node)
+
+
+class RayWorker:
+    """A `WorkerHandle`. Its actor ends with the process that made it."""
+
+    def __init__(self, actor: type, node: str) -> None:
+        remote: Any = ray.remote(actor)
+        self._actor = remote.options(num_cpus=0, scheduling_strategy=_on(node)).remote()
+        self.stop()  # so that no task is taken for a worker that can't start
+
+    def start(self, order: Order) -> None:
+        _reply(self._actor.start.remote(order))
+
+    def report(self, wait_s: float) -> Report:
+        report: Report = _reply(self._actor.report.remote(wait_s))
+        return report
+
+    def stop(self) -> Report:
+        report: Report = _reply(self._actor.stop.remote())
+        return report
+
+    def close(self) -> None:
+        ray.kill(self._actor)
+
+
+@contextmanager
+def private_cluster(folder: Path, survey: Survey) -> Iterator[RayCluster]:
+    compiles_in_ray = any(local.device.backend != "opencl" for local in survey.devices)
+    ray.init(
+        address="local",
+        include_dashboard=False,
+        resources=dict(RESOURCES),
+        # Ray starts a process for each CPU. One core is left to the session.
+        num_cpus=max(len(os.sched_getaffinity(0)) - 1, 1) if compiles_in_ray else 1,
+        num_gpus=0,
+        object_store_memory=OBJECT_STORE_BYTES,
+        _temp_dir=str(folder),
+        **_QUIET,
+    )
+    try:
+        yield RayCluster(survey)
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def joined_cluster(folder: Path, address: str) -> Iterator[RayCluster]:
+    # Only a process on one of its nodes can use a cluster, so this machine becomes one.
+    with running_node(folder, address, cpus=0):
+        ray.init(address=address, _temp_dir=str(folder), **_QUIET)
+        try:
+            yield RayCluster()
+        finally:
+            ray.shutdown()
+
+
+class _Actor(Worker):
+    def __init__(self) -> None:
+        super().__init__(RayCompiles())
+
+
+class RayCompiles:
+    """`Compiles`, as tasks on this node: results are recorded under its compiler."""
+
+    def __init__(self) -> None:
+        node = ray.get_runtime_context().get_node_id()
+        nodes = {each["NodeID"]: each for each in ray.nodes()}  # type: ignore[no-untyped-call]
+        self.width = max(int(nodes[node]["Resources"]["CPU"]), 1)
+        options: dict[str, Any] = {"max_retries": 1, "scheduling_strategy": _on(node)}
+        self._build: Any = ray.remote(compiles.build).options(**options)
+        self._foresee: Any = ray.remote(compiles.opening_kernels).options(**options)
+
+    def serves(self, device: Device) -> bool:
+        return device.backend != "opencl"  # which compiles only in the session's own context
+
+    def build(self, device: Device, kernel: Kernel) -> Future[bytes]:
+        future: Future[bytes] = self._build.remote(device, kernel).future()
+        return future
+
+    def foresee(self, device: Device, problem: str) -> Future[tuple[Kernel, ...]]:
+        future: Future[tuple[Kernel, ...]] = self._foresee.remote(device, problem).future()
+        return future
+
+
+def _on(node: str) -> NodeAffinitySchedulingStrategy:
+    return NodeAffinitySchedulingStrategy(node, soft=False)
+
+
+def _reply(reference: Any, limit_s: float = _REPLY_S) -> Any:
+    try:
+        return ray.get(reference, timeout=limit_s)
+    except RayError as error:
+        raise WorkerLost(str(error).strip().rpartition("\n")[2]) from None

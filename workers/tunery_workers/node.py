@@ -1,0 +1,78 @@
+"""Starts a node of a Ray cluster. Import this under `ray_environment`."""
+
+import ctypes
+import json
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ray._raylet import GcsClient
+from ray.exceptions import AuthenticationError, RayError
+
+from tunery.errors import InputError, TuneryError
+from tunery_workers.ray_environment import TOKEN_VARIABLE
+
+# Tensors never pass through Ray, so its store of objects is near the least that it allows.
+OBJECT_STORE_BYTES = 100 * 2**20
+# Given as zero, so that Ray doesn't ask a cloud's metadata service how many there are.
+RESOURCES = {"TPU": 0}
+
+_PR_SET_PDEATHSIG = 1
+_CHECK_S = 5
+
+
+class ClusterError(TuneryError):
+    """A Ray cluster that can't be reached or started."""
+
+
+def require_access(address: str) -> None:
+    """Fail at once on a wrong token, with which Ray itself would go on trying."""
+    host, _, port = address.rpartition(":")
+    if not (host and port.isdigit()):
+        raise InputError("a Ray address is HOST:PORT, such as 10.0.0.1:6379", address)
+    try:
+        GcsClient(address=address).internal_kv_get(b"tunery", None, timeout=_CHECK_S)
+    except AuthenticationError:
+        raise InputError(f"the Ray cluster at {address} refused {TOKEN_VARIABLE}") from None
+    except RayError:
+        raise ClusterError(f"no Ray cluster answers at {address}") from None
+
+
+@contextmanager
+def running_node(
+    folder: Path, address: str, *, is_head: bool = False, cpus: int | None = None
+) -> Iterator[subprocess.Popen[bytes]]:
+    """A node that ends with the block, or with this process. One with no CPUs gets no work."""
+    options = [
+        f"--object-store-memory={OBJECT_STORE_BYTES}",
+        f"--resources={json.dumps(RESOURCES)}",
+    ]
+    options += [f"--temp-dir={folder}", *[f"--num-cpus={cpus}"] * (cpus is not None)]
+    if is_head:
+        host, _, port = address.rpartition(":")
+        options += ["--head", f"--node-ip-address={host}", f"--port={port}"]
+        options += ["--include-dashboard=false"]
+    else:
+        require_access(address)
+        options += [f"--address={address}"]
+    command = [sys.executable, "-P", "-m", "ray.scripts.scripts", "start", "--block", *options]
+    prctl = ctypes.CDLL(None).prctl
+    with subprocess.Popen(
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
+    ) as process:
+        try:
+            # Ray writes this file once the node is up.
+            while not (folder / "ray_current_cluster").exists():
+                if process.poll() is not None:
+                    raise ClusterError("Ray could not start a node; its reason is above")
+                time.sleep(0.1)
+            yield process
+        finally:
+            process.terminate()
