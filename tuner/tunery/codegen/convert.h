@@ -113,6 +113,19 @@ INLINE f8_e5m2 float_to_f8_e5m2(float value) { return float_to_f8(value, 2, 15, 
 INLINE f8_e4m3 float_to_f8_e4m3(float value) { return float_to_f8(value, 3, 7, 448.0f); }
 #endif
 
+// A quotient that is rounded correctly on NVIDIA under OpenCL too. There a dividend of zero, which
+// is half of what follows a ReLU, would send the whole sub-group down a slow path.
+INLINE float quotient(float dividend, float divisor) {
+#if NVIDIA_SM
+  const int is_zero = dividend == 0.0f;
+  float result;
+  asm("div.rn.f32 %0, %1, %2;" : "=f"(result) : "f"(is_zero ? 1.0f : dividend), "f"(divisor));
+  return is_zero ? dividend * result : result;
+#else
+  return dividend / divisor;
+#endif
+}
+
 typedef u8 bytes1;
 typedef u16 bytes2;
 typedef u32 bytes4;

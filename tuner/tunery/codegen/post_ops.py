@@ -83,7 +83,7 @@ def epilogue(attributes: Attributes, dst_type: DataType, shape: Sequence[int]) -
     for post_op in attributes.post_ops:
         steps += _steps(post_op, dst_type, indices)
     if scale := quantizer_at(attributes, "dst_scale", indices):
-        steps.append(f"v / {scale}")
+        steps.append(f"quotient(v, {scale})")
     if zero_point := quantizer_at(attributes, "dst_zero_point", indices):
         steps.append(f"v + (float){zero_point}")
     declared = "".join(f", {index} {each}" for each in indices)

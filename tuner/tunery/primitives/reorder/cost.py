@@ -1,25 +1,46 @@
-"""Reorder's cost model."""
+"""Reorder's cost model: a copy's time, and a share of it more for each way a tile falls short.
+
+The weights are rounded from a least-squares fit to trials of 52 reorders on an H200.
+"""
 
 from collections.abc import Sequence
-from math import log2
+from math import prod
 
+from tunery.codegen import ceil_div
 from tunery.device import Device
-from tunery.primitives.reorder.problem import Reorder
-from tunery.primitives.reorder.tiles import Walk
-from tunery.records import Config
+from tunery.primitives.reorder.factors import Side
+from tunery.primitives.reorder.tiles import LINE_BYTES, SECTOR_BYTES, Walk
 
 
 def expected_us(
-    problem: Reorder, device: Device, sides: Sequence[tuple[Walk, int]], config: Config
+    device: Device, sides: Sequence[tuple[Walk, int]], threads: int, staging: Side | None
 ) -> float:
-    tile, threads = sides[0][0].tile, int(config["threads"])
-    slowdown = 1.0
-    for walk, width in sides:
-        run_bytes = Walk(tile, walk.side, walk.side).run_bytes
-        slowdown += 8 / run_bytes + (8 / run_bytes) ** 2 * 8 + 0.2 / (width * walk.item_bytes)
-        is_pieced = config.get("staging", walk.side.name.lower()) != walk.side.name.lower()
-        slowdown += 0.02 * (is_pieced and not walk.is_regular(width))
-    loaded = sides[0][0].elements * sides[0][0].item_bytes
-    slowdown += 0.02 * abs(log2(loaded / threads / 48)) + 0.01 * abs(log2(threads / 200))
-    slowdown += 0.3 * device.compute_units / tile.groups + 0.01 * ("staging" in config)
-    return 2 + problem.floor_us(device) * slowdown
+    """`sides` has each side's walk and vector width. `staging` is None with no shared memory."""
+    tile = sides[0][0].tile
+    launch_us, floor_us = 1.2 if device.is_gpu else 10.0, tile.whole.problem.floor_us(device)
+    filled = prod(factor.size for factor in tile.whole.factors) / (tile.elements * tile.groups)
+    bytes_each = filled * sum(walk.elements * walk.item_bytes for walk, _ in sides) / threads
+    loss = (
+        sum(_access_loss(walk, width, threads, staging) for walk, width in sides)
+        + 0.035 * (32 / bytes_each) ** 2  # too little in flight
+        + 0.16 * device.compute_units / tile.groups  # the last groups run alone
+        + 0.0008 * bytes_each / (launch_us + floor_us)  # one group's own time shows
+        + 0.2 * (1 - filled)
+    )
+    return launch_us * (1 + 0.2 * min(loss, 2)) + floor_us * (0.95 + loss)
+
+
+def _access_loss(walk: Walk, width: int, threads: int, staging: Side | None) -> float:
+    vectors = walk.elements / width
+    loss = 0.25 / (width * walk.item_bytes) + 0.002 * vectors / threads
+    if staging not in (None, walk.side) and not walk.is_regular(width):
+        loss += 0.14  # each piece's slot takes a division
+    own = walk.in_own_order
+    sectors = own.run_bytes / SECTOR_BYTES
+    loss += 0.03 * min(1 / sectors, 4) ** 2
+    if walk.side is Side.DST:
+        return loss + 0.2 / sectors * (own.alignment < SECTOR_BYTES)
+    idle = 1 - vectors / (ceil_div(int(vectors), threads) * threads)
+    split_lines = min(1, LINE_BYTES / own.run_bytes) * (own.alignment < LINE_BYTES)
+    scattered = SECTOR_BYTES / walk.run_bytes * (staging is None)
+    return loss + 0.1 * idle + 0.05 * split_lines + 0.025 * scattered

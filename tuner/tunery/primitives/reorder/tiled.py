@@ -52,9 +52,14 @@ class _Tiled(Implementation[Reorder]):
                     runs = {"src_run": src_run, "dst_run": dst_run}
                     yield {**runs, "threads": threads, "order": order.name.lower(), **extra}
 
+    def expected_us(self, problem: Reorder, device: Device, config: Config) -> float:
+        sides = self._sides(_walks_of(problem, config))
+        staging = _side(config, "staging") if "staging" in config else None
+        return cost.expected_us(device, sides, int(config["threads"]), staging)
+
     def plan(self, problem: Reorder, device: Device, config: Config) -> Plan:
         walks, threads = _walks_of(problem, config), int(config["threads"])
-        order = Side[str(config["order"]).upper()]
+        order = _side(config, "order")
         src, dst = (Addressing(walk, width, threads, order) for walk, width in self._sides(walks))
         indices = ", ".join(dst.index(dim) for dim in range(len(problem.shape)))
         constants = {
@@ -104,10 +109,6 @@ class _Tiled(Implementation[Reorder]):
 class Copy(_Tiled):
     name = "copy"
 
-    def expected_us(self, problem: Reorder, device: Device, config: Config) -> float:
-        sides = self._sides(_walks_of(problem, config))
-        return cost.expected_us(problem, device, sides, config)
-
     def _layout_refusal(self, whole: Factored) -> str | None:
         if whole.order(Side.SRC)[:1] != whole.order(Side.DST)[:1]:
             return "the layouts have different innermost dimensions"
@@ -127,10 +128,6 @@ class Transpose(_Tiled):
 
     name = "transpose"
 
-    def expected_us(self, problem: Reorder, device: Device, config: Config) -> float:
-        sides = self._sides(_walks_of(problem, config))
-        return cost.expected_us(problem, device, sides, config)
-
     def _layout_refusal(self, whole: Factored) -> str | None:
         is_same = whole.order(Side.SRC) == whole.order(Side.DST)
         is_padded = any(whole.held(Side.SRC, each) < each.size for each in whole.factors)
@@ -148,7 +145,7 @@ class Transpose(_Tiled):
         return nbytes <= limit and super()._fits(walks, device)
 
     def _constants(self, src: Addressing, dst: Addressing, config: Config) -> Constants:
-        staging = best_staging(src.walk.tile, Side[str(config["staging"]).upper()])
+        staging = best_staging(src.walk.tile, _side(config, "staging"))
         item_bytes = src.walk.item_bytes
         constants: dict[str, int | str] = {
             "STAGED_VECTORS": ceil_div(staging.slots * item_bytes, VECTOR_BYTES)
@@ -182,6 +179,10 @@ def _tiles(problem: Reorder) -> dict[tuple[int, int], Walks]:
 
 def _walks_of(problem: Reorder, config: Config) -> Walks:
     return _tiles(problem)[int(config["src_run"]), int(config["dst_run"])]
+
+
+def _side(config: Config, name: str) -> Side:
+    return Side[str(config[name]).upper()]
 
 
 def _orders(tile: Tile) -> list[Side]:

@@ -10,7 +10,8 @@ from tunery.layout import Axis
 from tunery.primitives.reorder.factors import Factored, Side
 
 VECTOR_BYTES = 16
-_SECTOR_BYTES = 32
+SECTOR_BYTES = 32
+LINE_BYTES = 128
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ def reach(whole: Factored, side: Side, run: int) -> tuple[int, ...]:
         size = whole.factors[number].size
         if length >= run:
             break
-        sector = _SECTOR_BYTES // whole.item_bytes(side)
+        sector = SECTOR_BYTES // whole.item_bytes(side)
         wanted = 1 << (ceil_div(run, length) - 1).bit_length()
         extents[number] = _extent(size, wanted, sector // gcd(sector, length))
         length *= extents[number]
@@ -84,6 +85,10 @@ class Walk:
         return Walk(self.tile, self.order, Side(1 - self.side))
 
     @cached_property
+    def in_own_order(self) -> "Walk":
+        return Walk(self.tile, self.side, self.side)
+
+    @cached_property
     def elements(self) -> int:
         return prod(axis.size for axis in self.axes)
 
@@ -108,6 +113,13 @@ class Walk:
         along = zip(tile.whole.factors, tile.extents, tile.counts, strict=True)
         steps = (factor.strides[self.side] * extent for factor, extent, count in along if count > 1)
         return tile.whole.layout(self.side).offset, *steps
+
+    @cached_property
+    def alignment(self) -> int:
+        """What the start and the length of every run are a multiple of, in bytes, up to a line."""
+        offsets = (axis.stride * self.item_bytes for axis in self.axes)
+        starts = [each for each in offsets if each >= self.run_bytes]
+        return gcd(LINE_BYTES, self.run_bytes, *starts, gcd(*self.steps) * self.item_bytes)
 
     @cached_property
     def width(self) -> int:
