@@ -7,9 +7,12 @@ import numpy as np
 
 from tunery.backends.arrays import POISON, scalar_bindings
 from tunery.backends.executor import Executable
+from tunery.dtypes import DataType
 from tunery.formats import read_workload
+from tunery.layout import LETTERS
 from tunery.primitives.problem import Role
 from tunery.primitives.reorder.oracle import expected
+from tunery.primitives.syntax import problem_text
 
 SPECIAL = [0.0, -0.0, 0.5, 1.5, -2.5, 127.5, -128.5, 255.5, 464, 65520, 3e9, 1e-7, np.inf, np.nan]
 
@@ -84,3 +87,44 @@ def real_sample(folder, count, most_elements):
         fitting = [each for each in problems if prod(each.dst.padded_shape) <= most_elements]
         sample += random.Random(0).sample(fitting, share)
     return sample
+
+
+def random_problem(seed):
+    """Any two layouts and types, at times with attributes."""
+    rng = random.Random(seed)
+    rank = rng.choice([1, 2, 3, 4, 4, 5])
+    shape = [rng.choice([1, 2, 3, 4, 7, 8, 9, 16, 17, 24, 33, 64]) for _ in range(rank)]
+    while prod(shape) > 100_000:
+        shape[rng.randrange(rank)] = 2
+    source = rng.choice(list(DataType))
+    options = {"sdt": source, "ddt": rng.choice([source, rng.choice(list(DataType))])}
+    strides = [_random_strides(rng, shape) if rng.random() < 0.2 else "" for _ in range(2)]
+    options["strides"] = ":".join(strides)
+    for name, given in zip(("stag", "dtag"), strides, strict=True):
+        options[name] = "" if given else _random_tag(rng, rank)
+    sometimes = {
+        "offsets": f"{rng.choice([0, 1, 8])}:{rng.choice([0, 3, 16])}",
+        "attr-scales": f"src:{rng.randrange(4)}" + rng.choice(["", f"+dst:{rng.randrange(4)}"]),
+        "attr-zero-points": f"src:{rng.randrange(3)}+dst:0",
+        "attr-post-ops": "sum:0.5",
+    }
+    options |= {name: value for name, value in sometimes.items() if rng.random() < 0.2}
+    return problem_text("reorder", options, "x".join(map(str, shape)))
+
+
+def _random_tag(rng, rank):
+    letters = rng.sample(LETTERS[:rank], rank) if rng.random() < 0.6 else LETTERS[:rank]
+    count = rng.choice([0, 0, 1, 1, 2, 3])
+    blocks = [(rng.choice([2, 3, 4, 4, 8, 16]), rng.choice(letters)) for _ in range(count)]
+    blocked = {letter for _, letter in blocks}
+    outer = (letter.upper() if letter in blocked else letter for letter in letters)
+    return "".join([*outer, *(f"{size}{letter}" for size, letter in blocks)])
+
+
+def _random_strides(rng, shape):
+    strides, stride = [0] * len(shape), rng.choice([1, 1, 1, 2])
+    for dim in rng.sample(range(len(shape)), len(shape)):
+        strides[dim] = stride
+        stride *= shape[dim]
+        stride += rng.choice([0, 0, 1, -stride % 16])
+    return "x".join(map(str, strides))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from tunery.errors import InputError
@@ -129,8 +130,8 @@ class _Reader:
             kind = self._driver or _kind_of(descriptor, token)
             for found in translate(kind, self._options, descriptor, place):
                 if isinstance(found, Mention):
-                    found = Mention(kind, found.options, descriptor, place, count, names)
-                yield found
+                    found = replace(found, names=names)
+                yield found if isinstance(found, Notice) else replace(found, count=count)
         if self._is_one_text:
             self._options, self._driver, self._is_one_text = {}, "", False
 

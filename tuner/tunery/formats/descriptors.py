@@ -14,17 +14,14 @@ from tunery.primitives import MAX_PROBLEM_TEXT, kind_of, kinds, problem_type
 from tunery.primitives.syntax import MAX_SIZE
 from tunery.records import Result
 
-_GAP = re.compile(r"[\s,]*")
+_NOT_A_GAP = re.compile(r"[^\s,]")
 _WORD = re.compile(r"\S*")
 # What `tunery tune --json` prints beside a problem.
 _RESULT_FIELDS = frozenset({"id", *(each.name for each in fields(Result))})
 
 
 def read_json(content: str, name: str) -> Iterator[Finding]:
-    line, counted = 1, 0
-    for value, start in _values(content, name):
-        line, counted = line + content.count("\n", counted, start), start
-        place = place_in(name, line)
+    for value, place in _values(content, name):
         is_request = isinstance(value, dict) and isinstance(value.get("problems"), list)
         if is_request and (others := [each for each in value if each != "problems"]):
             yield Notice(f"only the problems of a job request are read, not {', '.join(others)}")
@@ -55,35 +52,32 @@ def read_object(described: Any, place: str) -> Iterator[Finding]:
         yield found
 
 
-def _values(content: str, name: str) -> Iterator[tuple[Any, int]]:
+def _values(content: str, name: str) -> Iterator[tuple[Any, str]]:
     """The top-level values, with the items of an array in its place, and where each starts."""
     decoder = json.JSONDecoder(object_pairs_hook=_unique_fields)
-    position = _skip_gap(content, 0)
-    while position < len(content):
-        try:
-            with located(name):
-                value, end = decoder.raw_decode(content, position)
-        except json.JSONDecodeError as error:
-            place = place_in(name or "line", error.lineno)
-            raise InputError(f"not JSON: {error.msg}", place=place) from None
-        except InputError:
-            raise
-        except (RecursionError, ValueError):
-            raise InputError("JSON that is nested too deep, or a huge number", place=name) from None
-        if isinstance(value, list):
-            position += 1
-            for item in value:
-                position = _skip_gap(content, position)
-                yield item, position
-                position = decoder.raw_decode(content, position)[1]
-        else:
-            yield value, position
-        position = _skip_gap(content, end)
+    position, line, in_array = 0, 1, False
+    while start := _NOT_A_GAP.search(content, position):
+        line += content.count("\n", position, start.start())
+        if start[0] == "[]"[in_array]:
+            position, in_array = start.end(), not in_array
+            continue
+        with located(place := place_in(name, line)):
+            value, position = _decode(decoder, content, start.start(), name)
+        yield value, place
+        line += content.count("\n", start.start(), position)
+    if in_array:
+        raise InputError("not JSON: the array has no end", place=place_in(name, line))
 
 
-def _skip_gap(content: str, position: int) -> int:
-    gap = _GAP.match(content, position)
-    return gap.end() if gap else position
+def _decode(decoder: json.JSONDecoder, content: str, start: int, name: str) -> tuple[Any, int]:
+    try:
+        return decoder.raw_decode(content, start)
+    except json.JSONDecodeError as error:
+        raise InputError(f"not JSON: {error.msg}", place=place_in(name, error.lineno)) from None
+    except InputError:
+        raise
+    except (RecursionError, ValueError):
+        raise InputError("JSON that is nested too deep, or has a huge number") from None
 
 
 def _unique_fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -44,6 +44,8 @@ class _Memory:
 
 def parse_call(record: str, place: str) -> list[Finding]:
     """`record` runs from the engine to the problem's descriptor."""
+    if MARKER in record:
+        raise InputError("two of oneDNN's lines run into each other here", record)
     fields = record.split(",")
     if len(fields) > 5 and not _ENGINE.fullmatch(fields[0]):
         text = f"{fields[0]} {fields[-1]}"

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import product
 from math import prod
+from pathlib import Path
+from typing import Any, BinaryIO
 
 from tunery.errors import InputError, UnsupportedProblem
 from tunery.primitives import build_problem, problem_type
@@ -20,6 +22,18 @@ MAX_NAMES = 100
 _STANDS_FOR = {("conv", "tag"): ("stag", "dtag"), ("reorder", "dt"): ("sdt", "ddt")}
 # They allow shortcuts. A kind that has no such option takes none.
 _PERMISSIONS = ("attr-fpmath", "attr-acc-mode")
+
+
+@dataclass(frozen=True)
+class Upload:
+    """A file's content from someone else's machine. It can include no file of this one."""
+
+    content: str | bytes
+    name: str = "upload"
+
+
+# A `str` is an upload with no name: usually one problem's text.
+Source = str | Upload | Mapping[str, Any] | Path | BinaryIO
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,14 @@
 
 from tunery.primitives.implementation import Primitive
 from tunery.primitives.reorder.checks import checks
+from tunery.primitives.reorder.miopen import Miopen
 from tunery.primitives.reorder.problem import Reorder
 from tunery.primitives.reorder.reference import Reference
 from tunery.primitives.reorder.tiled import Copy, Transpose
 
 PRIMITIVE = Primitive(
     Reorder,
-    implementations=(Copy(), Transpose(), Reference()),
+    implementations=(Copy(), Transpose(), Miopen(), Reference()),
     checks=checks,
     examples=(
         "reorder --sdt=bf16 --ddt=bf16 --stag=nchw --dtag=nhwc 4x72x7x7",
