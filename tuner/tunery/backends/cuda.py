@@ -62,14 +62,14 @@ class CudaBackend:
     def __init__(self, local: LocalDevice) -> None:
         self.device = local.device
         self.ordinal = local.ordinal
-        with self._calling():
+        with self.calling():
             self.stream = cupy.cuda.Stream(non_blocking=True)
 
     def compile(self, kernel: Kernel) -> bytes:
         return compile_kernel(self.device, kernel)
 
     def load(self, launch: Launch, binary: bytes) -> Runner:
-        with self._calling():
+        with self.calling():
             module = cupy.cuda.function.Module()
             module.load(binary)
             function = module.get_function(launch.kernel.name)
@@ -79,7 +79,7 @@ class CudaBackend:
 
         def run(args: Sequence[Any], stream: Stream) -> None:
             if runtime.getDevice() != self.ordinal:  # switching costs more than the launch
-                with self._calling():
+                with self.calling():
                     return run(args, stream)
             try:
                 function(grid, block, args, shared_bytes, stream, cooperative)
@@ -90,46 +90,46 @@ class CudaBackend:
 
     def allocate(self, nbytes: int) -> Buffer:
         # CuPy's pool reuses a block only on the stream that it was allocated on.
-        with self._calling(), self.stream:
+        with self.calling(), self.stream:
             return Buffer(cupy.cuda.alloc(max(nbytes, 1)), nbytes)
 
     def view(self, buffer: Buffer, offset: int, nbytes: int) -> Buffer:
         return Buffer(buffer.handle + offset, nbytes)
 
     def fill(self, buffer: Buffer, byte: int, stream: Stream = None) -> None:
-        with self._calling():
+        with self.calling():
             buffer.handle.memset_async(byte, buffer.nbytes, stream or self.stream)
 
     def copy(self, target: Buffer, source: Buffer) -> None:
-        with self._calling():
+        with self.calling():
             target.handle.copy_from_device_async(source.handle, source.nbytes, self.stream)
 
     def upload(self, target: Buffer, array: NDArray[Any]) -> None:
-        with self._calling():
+        with self.calling():
             target.handle.copy_from_host_async(array.ctypes.data, array.nbytes, self.stream)
             self.stream.synchronize()
 
     def download(self, source: Buffer) -> NDArray[np.uint8]:
         array = np.empty(source.nbytes, np.uint8)
-        with self._calling():
+        with self.calling():
             source.handle.copy_to_host_async(array.ctypes.data, array.nbytes, self.stream)
             self.stream.synchronize()
         return array
 
     def synchronize(self) -> None:
-        with self._calling():
+        with self.calling():
             self.stream.synchronize()
 
     def timer(self, work: Work) -> Timer:
         hold: Work | None = None
         if self.device.backend == "hip":
-            with self._calling():
+            with self.calling():
                 replay, hold = work, hip.head_start(self._hip_wait, work, self.stream)
         else:
             replay = self._capture(work)
 
         def sample(samples: int, before: Work | None) -> list[float]:
-            with self._calling():
+            with self.calling():
                 events = [(cupy.cuda.Event(), cupy.cuda.Event()) for _ in range(samples)]
                 if before is None:  # keeps the GPU busy while the host enqueues the first sample
                     replay(self.stream)
@@ -151,7 +151,7 @@ class CudaBackend:
         return self.load(hip.WAIT, self.compile(hip.WAIT.kernel))
 
     def _capture(self, work: Work) -> Work:
-        with self._calling():
+        with self.calling():
             self.stream.begin_capture()
             try:
                 work(self.stream)
@@ -181,7 +181,8 @@ class CudaBackend:
                 raise DeviceError(f"{launch.groups} groups must be resident, and {resident} fit")
 
     @contextmanager
-    def _calling(self) -> Iterator[None]:
+    def calling(self) -> Iterator[None]:
+        """Makes this GPU the current one, and turns driver errors into `DeviceError`."""
         try:
             with cupy.cuda.Device(self.ordinal):
                 yield
