@@ -2,11 +2,14 @@
 
 import os
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from tests.vendors.samples import with_sub_group
+from tunery import Client
 from tunery.backends import find_local, open_backend
 from tunery.backends.compiler import Compiler
 
@@ -28,13 +31,23 @@ def private_home():
 
 @pytest.fixture(scope="session")
 def backend(private_home):
-    """This machine's default device, or the one that TUNERY_TEST_DEVICE names."""
-    return open_backend(find_local(os.environ.get("TUNERY_TEST_DEVICE")))
+    """This machine's default device, or the one that TUNERY_TEST_DEVICE names.
+    TUNERY_TEST_SUB_GROUP makes another of its sub-group sizes the default."""
+    local = find_local(os.environ.get("TUNERY_TEST_DEVICE"))
+    if size := os.environ.get("TUNERY_TEST_SUB_GROUP"):
+        local = replace(local, device=with_sub_group(local.device, int(size)))
+    return open_backend(local)
 
 
 @pytest.fixture(scope="session")
 def compiler(backend):
     return Compiler(backend)
+
+
+@pytest.fixture(scope="session")
+def client(backend):
+    with Client(device=backend.device.name) as client:
+        yield client
 
 
 @pytest.fixture(scope="session")
