@@ -119,6 +119,7 @@ def time_peers(text):
         ]
         del arguments
         torch.cuda.empty_cache()
+    print(f"{text}: eager {times[0]:.1f} µs, compiled {times[1]:.1f} µs", file=sys.stderr)
     return times
 
 

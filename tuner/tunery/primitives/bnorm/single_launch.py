@@ -238,5 +238,7 @@ def _splits(problem: BatchNorm, device: Device) -> Iterator[_Split]:
                     break
         for splits, resident, is_grid in dict.fromkeys(found):
             split = _Split(problem, device, tensor, threads, lanes, splits, resident, is_grid)
+            if not is_grid and 2 * strips * splits < units and split.steps > split.shared_capacity:
+                continue  # it would stream rows while most of the chip stands empty
             if split.steps <= _MOST_ROWS and split.static_shared_bytes <= _MOST_STATIC_BYTES:
                 yield split

@@ -277,12 +277,19 @@ INLINE void run_strip(PARAMETERS, u32 strip, u32 split, u32 turn) {
   SHARE_WITH_COLUMNS(shared_coefficients, own, coefficients);
 
   const bool is_real = column_is_real(strip);
-  const auto write = [&](int start, int end, int batch, auto fetch) {
+  enum Home { MEMORY, REGISTERS, SLOTS };
+  const int slots_start = STREAMED + IN_REGISTERS;
+  const int reread = FORWARD && HAS_ADD ? CEIL_DIV(BATCH, 2) : BATCH;
+  const auto write_batch = [&](int start, int end, const Home home) {
+    const int batch = home == MEMORY ? reread : KEPT_BATCH;
     Item items[MAX(BATCH, KEPT_BATCH)];
     UNROLL for (int i = 0; i < MAX(BATCH, KEPT_BATCH); ++i) {
       const int place = start + i;
-      if (i < batch && place < end)
-        items[i] = item_with_addend(ARGUMENTS, fetch(place), at_place(place));
+      if (i >= batch || place >= end) continue;
+      const Item item = home == MEMORY      ? item_load_last(ARGUMENTS, at_place(place))
+                        : home == REGISTERS ? without_unpacked(held[place - STREAMED])
+                                            : item_from_slots(place - slots_start);
+      items[i] = item_with_addend(ARGUMENTS, item, at_place(place));
     }
     UNROLL for (int i = 0; i < MAX(BATCH, KEPT_BATCH); ++i) {
       if (i >= batch || start + i >= end) break;
@@ -290,23 +297,16 @@ INLINE void run_strip(PARAMETERS, u32 strip, u32 split, u32 turn) {
       emit(ARGUMENTS, items[i], coefficients, at_place(start + i), is_real);
     }
   };
-  const int reread = FORWARD && HAS_ADD ? CEIL_DIV(BATCH, 2) : BATCH;
-  NO_UNROLL for (int start = 0; start < STREAMED; start += reread) {
-    write(start, STREAMED, reread,
-          [&](int place) { return item_load_last(ARGUMENTS, at_place(place)); });
-  }
-  const int slots_start = STREAMED + IN_REGISTERS;
-  UNROLL for (int start = STREAMED; start < slots_start; start += KEPT_BATCH) {
-    write(start, slots_start, KEPT_BATCH,
-          [&](int place) { return without_unpacked(held[place - STREAMED]); });
+  NO_UNROLL for (int i = 0; i < STREAMED; i += reread) write_batch(i, STREAMED, MEMORY);
+  UNROLL for (int i = STREAMED; i < slots_start; i += KEPT_BATCH) {
+    write_batch(i, slots_start, REGISTERS);
   }
   if (TAIL_ROWS > 0) {
     tail = item_with_addend(ARGUMENTS, tail, tail_at);
     emit(ARGUMENTS, tail, coefficients, tail_at, is_real && has_tail);
   }
-  NO_UNROLL for (int start = slots_start; start < FULL_STEPS; start += KEPT_BATCH) {
-    write(start, FULL_STEPS, KEPT_BATCH,
-          [&](int place) { return item_from_slots(place - slots_start); });
+  NO_UNROLL for (int i = slots_start; i < FULL_STEPS; i += KEPT_BATCH) {
+    write_batch(i, FULL_STEPS, SLOTS);
   }
 }
 
