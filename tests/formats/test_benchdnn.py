@@ -107,6 +107,20 @@ def test_a_file_saved_on_windows_reads_like_a_clean_one(encoding):
     assert keys(io.BytesIO(content)) == keys("--dt=f32,f16 ic1 ic2")
 
 
+@pytest.mark.parametrize(
+    "prefix",
+    [
+        "2025-03-01T12:00:00.25Z ",
+        "2025-03-01 12:00:00,123 - INFO - ",
+        "[rank0]: ",
+        "7:PASSED __REPRO: ",
+    ],
+)
+@pytest.mark.parametrize("lines", [["--dt=f16", "", "ic1"], ['{"dt": "f16", "ic": 1}']])
+def test_a_prefix_from_a_logger_is_dropped(prefix, lines):
+    assert keys("\n".join(prefix + line for line in lines)) == keys_of("--dt=f16 ic1")
+
+
 def test_an_included_file_shares_the_state_both_ways(tmp_path):
     (tmp_path / "shapes").write_text("ic1 --flags=G")
     (tmp_path / "main").write_text("--dt=f16 --batch=shapes ic2")

@@ -64,6 +64,12 @@ def test_an_item_of_an_array_has_its_own_line():
         read_workload([Upload('[\n{"ic": 1},\n{"ic": "x"}\n]', "layers.json")])
 
 
+def test_a_null_field_takes_its_default_with_a_notice():
+    workload = read_workload([{"mb": None, "ic": 3, "name": "a\0b"}])
+    assert workload.entries == (Entry(parse_problem("mb2ic3"), 1, ("ab",)),)
+    assert "null" in workload.notices[0]
+
+
 def test_endless_nesting_is_refused():
     with pytest.raises(InputError, match="too deep"):
         read_workload(["[" * 100_000])

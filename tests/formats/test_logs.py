@@ -79,7 +79,7 @@ def problems(*lines, **settings):
             "--dt=f16 --tag=nhwc --flags=CH --momentum=* mb4ic8ih5iw6eps*",
         ),
         (
-            "MIOpenDriver bnorm -n 4 -c 8 -H 5 -W 6 -m 1 --forw 2 -b 0 -s 1",
+            "\x1b[32mMIOpenDriver bnorm -n 4 -c 8 -H 5 -W 6 -m 1 --forw 2 -b 0 -s 1\x1b[0m",
             "--dir=FWD_I --flags=GCH mb4ic8ih5iw6eps*",
         ),
         (

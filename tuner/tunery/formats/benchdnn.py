@@ -45,8 +45,9 @@ def read_batch(content: str, name: str, folder: Path | None = None) -> Iterator[
     reader = _Reader(folder)
     yield from reader.read(content, name, including=())
     if not reader.has_problem:
-        last = content.split()[-1:] or [None]
-        raise InputError("no problem is given, such as mb32ic64ih56", last[0], name or None)
+        raise InputError(
+            "no problem is given, such as mb32ic64ih56", None if name else content, name
+        )
 
 
 def translate(kind: str, options: Mapping[str, str], descriptor: str, place: str) -> list[Finding]:
@@ -181,7 +182,7 @@ def _split_names(token: str) -> tuple[str, tuple[str, ...], int]:
     """Traces join the names of equal layers, each with its count: `n"a*3&b*2"`."""
     descriptor = split_name(token)[0]
     parts = [split_name("n" + part) for part in token.partition("n")[2].split("&")]
-    names = tuple(name[:200] for _, name, _ in parts if name)
+    names = tuple(name for _, name, _ in parts if name)
     return descriptor, names, sum(count for _, _, count in parts)
 
 

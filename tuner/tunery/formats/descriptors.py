@@ -38,6 +38,8 @@ def read_object(described: Any, place: str) -> Iterator[Finding]:
     count = _count(values.pop("count", 1))
     names = _names(values.pop("name", [])) + _names(values.pop("names", []))
     if "problem" not in values:
+        if None in described.values():
+            yield Notice("a field that is null is read as absent, and takes its default")
         yield replace(_from_fields(values, place), count=count, names=names)
         return
     if unknown := sorted(values.keys() - _RESULT_FIELDS):
@@ -83,14 +85,14 @@ def _decode(decoder: json.JSONDecoder, content: str, start: int, name: str) -> t
 def _unique_fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for key, value in pairs:
-        if values.setdefault(key, value) != value:
+        if values.setdefault(key, value) is not value and values[key] != value:
             raise InputError("the field has two values in one object", key)
     return values
 
 
 def _from_fields(given: Mapping[str, Any], place: str) -> Mention:
     values = {key.replace("_", "-"): value for key, value in given.items()}
-    kind = _text(values.pop("kind", ""), "kind")
+    kind = _text(values.pop("kind", ""), "kind").lower()
     descriptor = _text(values.pop("desc", ""), "desc")
     descriptor += _text(values.pop("dims", ""), "dims", joint="x")
     candidates = [kind] if kind else kinds()
@@ -137,4 +139,4 @@ def _names(value: Any) -> tuple[str, ...]:
     names = value if isinstance(value, list) else [value]
     if not all(isinstance(name, str) for name in names):
         raise InputError("a name is a text", json.dumps(value))
-    return tuple(name[:200] for name in names if name)
+    return tuple(name for name in names if name)

@@ -12,6 +12,7 @@ COMMAND = re.compile(r"MIOpenDriver(?:\.exe)?\s+(\w+\s+-)")
 # Marks the line for a search among MIOpen's kernels, which precedes the first run.
 SEARCH = "LogCmdFind"
 
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m|\x00")
 _OPERATION = re.compile(r"(conv|bnorm)(.*)")
 _TYPES = {"": "f32", "fp16": "f16", "bfp16": "bf16", "fp16fp32": "f16", "bfp16fp32": "bf16"}
 _TENSOR = {"n": "batchsize", "c": "in_channels", "H": "in_h", "W": "in_w"}
@@ -96,7 +97,7 @@ class _Arguments:
 
 def parse_command(command: str, place: str) -> list[Finding]:
     """`command` is what follows the program's name."""
-    operation, *words = command.split()
+    operation, *words = _COLOURS.sub("", command).split()
     found = _OPERATION.fullmatch(operation)
     try:
         if not found:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
@@ -9,6 +10,17 @@ from tunery.errors import InputError
 
 # Logs are read line by line and have no limit.
 MAX_CHARACTERS = 2**24
+
+# What loggers put before a line, and no format starts one with.
+_PREFIX = re.compile(
+    r"""^[ \t]*(?:(?:
+        [0-9]{4}-[0-9]{2}-[0-9]{2} | (?:[0-9-]{10}T)? [0-9]{2}:[0-9]{2}:[0-9][-+:.,0-9]*Z?
+        | \[ [^\]\[{"\n]{1,80} \]
+        | TRACE | DEBUG | INFO | WARN(?:ING)? | ERROR
+        | [0-9]+:[A-Z_]+ [^\n]{0,200}? __REPRO
+    ) :? (?:[ \t]+[-|](?=[ \t]))? (?:[ \t]+|$))+""",
+    re.MULTILINE | re.VERBOSE,
+)
 
 
 def opened(path: Path) -> BinaryIO:
@@ -27,11 +39,12 @@ def decoded(stream: BinaryIO) -> TextIO:
 
 
 def whole_text(text: TextIO, name: str) -> str:
+    """The text, without a logger's prefixes such as `2025-03-01 12:00:00 [rank0] INFO`."""
     content = text.read(MAX_CHARACTERS + 1)
     if len(content) > MAX_CHARACTERS:
         cause = f"only a log may be longer than {MAX_CHARACTERS:,} characters"
         raise InputError(cause, place=name)
-    return content
+    return _PREFIX.sub("", content)
 
 
 def place_in(name: str, line: int) -> str:

@@ -16,7 +16,7 @@ from tunery.primitives.syntax import problem_text
 MAX_EXPANSION = 200_000
 # Beyond so many skipped problems, the rest are counted by reason alone.
 MAX_NAMED_SKIPS = 50_000
-MAX_NAMES = 100
+MAX_NAMES, MAX_NAME_LENGTH = 100, 200
 
 # A caller's option that a kind lacks, and the options of that kind that it stands for.
 _STANDS_FOR = {("conv", "tag"): ("stag", "dtag"), ("reorder", "dt"): ("sdt", "ddt")}
@@ -181,7 +181,8 @@ class Tally:
                 continue
             uses = self._uses.setdefault(problem.key, _Uses(problem))
             uses.count += mention.count
-            uses.names.update(dict.fromkeys(mention.names[: MAX_NAMES - len(uses.names)]))
+            for name in mention.names[: MAX_NAMES - len(uses.names)]:
+                uses.names["".join(filter(str.isprintable, name[:MAX_NAME_LENGTH]))] = None
 
     def _excuse(self, mention: Mention, error: InputError) -> None:
         """Raise the error, unless it comes from an override that suits only part of a log."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from math import prod
 
-from tunery.codegen import ceil_div
+from tunery.codegen import Constants, ceil_div
 from tunery.codegen.indexing import index_along, offset_of
 from tunery.device import Device
 from tunery.plan import Plan
@@ -33,7 +33,7 @@ class Reference(Implementation[Reorder]):
         dims = range(len(problem.shape))
         indices = [index_along(problem.dst.moving_axes, "at", dim) for dim in dims]
         elements, threads = prod(problem.dst.padded_shape), min(256, device.max_threads)
-        constants = {
+        constants: Constants = {
             "ITEMS": _ITEMS,
             "ELEMENTS": elements,
             "INDICES_AT(at)": ", ".join(f"i{dim} = {indices[dim]}" for dim in dims),

@@ -44,7 +44,7 @@ def one_launch(
         for name in ("src_scale", "src_zero_point", "dst_zero_point")
         if (expression := post_ops.quantizer_at(attributes, name, indices))
     }
-    shared = {
+    shared: Constants = {
         "SRC": src_type,
         "DST": dst_type,
         "INDEX": index_type(problem.src.span, problem.dst.span, prod(problem.dst.padded_shape)),

@@ -62,7 +62,7 @@ class _Tiled(Implementation[Reorder]):
         order = _side(config, "order")
         src, dst = (Addressing(walk, width, threads, order) for walk, width in self._sides(walks))
         indices = ", ".join(dst.index(dim) for dim in range(len(problem.shape)))
-        constants = {
+        constants: dict[str, int | float | str] = {
             **src.constants(),
             **dst.constants(),
             "INDICES(item, element)": indices,
