@@ -131,9 +131,8 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"no such suite: {', '.join(unknown)}")
-    print(
-        f"{_gpu().device.model}, PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}"
-    )
+    device = _gpu().device
+    print(f"{device.model}, PyTorch {torch.__version__}, cuDNN {device.libraries.get('cudnn')}")
     print("µs for Tunery and PyTorch, their ratio, the floor, the trials and the winner")
     suites = arguments.suites or SUITES
     rows = [row for suite in suites for row in measure(suite, arguments.budget, arguments.match)]

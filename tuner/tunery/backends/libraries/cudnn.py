@@ -20,7 +20,7 @@ from typing import Any
 
 from tunery.backends.base import Backend, Runner, Stream
 from tunery.errors import DeviceError
-from tunery.plan import LibraryCall
+from tunery.plan import LibraryCall, Scratch
 
 BACKEND = "cuda"
 NAME = "cudnn"
@@ -67,12 +67,13 @@ class Graph:
     dilation: Sequence[int]
     fused: Sequence[Pointwise]
     excluded_notes: Sequence[str]  # engines with one of these numerical notes are passed over
-    workspace_bytes: int  # as are plans that need more
+    excluded_names: Sequence[str]  # as are plans whose name, like eng5_k2=1, has such a part
 
-    def call(self, rank: int, version: str, args: Sequence[str]) -> LibraryCall:
-        """`args` names the inputs, the output and the workspace."""
-        request = json.dumps({"rank": rank, "graph": asdict(self)})
-        return LibraryCall(NAME, version, request, tuple(args))
+    def call(self, version: str, rank: int, workspace: Scratch, args: Sequence[str]) -> LibraryCall:
+        """The plan of a rank among those that fit the workspace. `args` names the inputs and
+        then the output."""
+        request = {"rank": rank, "workspace_bytes": workspace.nbytes, "graph": asdict(self)}
+        return LibraryCall(NAME, version, json.dumps(request), (*args, workspace.name))
 
 
 @cache
@@ -101,15 +102,15 @@ def load(backend: Backend, call: LibraryCall) -> Runner:
     request, session = json.loads(call.request), _session(backend)
     with session.lock, session.device, _calling():
         plans = _plans(session, json.dumps(request["graph"]))
-        index = plans.build(request["rank"])
-    by_value = [each["by_value"] for each in request["graph"]["inputs"]] + [False]
+        index = plans.build(request["rank"], request["workspace_bytes"])
+    scalars = {i for i, each in enumerate(request["graph"]["inputs"]) if each["by_value"]}
 
     def run(args: Sequence[Any], stream: Stream) -> None:
         *tensors, workspace = args
-        held = [np.array(arg) if flag else arg for arg, flag in zip(tensors, by_value, strict=True)]
+        on_host = {place: np.array(tensors[place]) for place in scalars}
         pointers = {
-            uid: each.ctypes.data if flag else each.ptr
-            for uid, (each, flag) in enumerate(zip(held, by_value, strict=True), start=1)
+            place + 1: on_host[place].ctypes.data if place in scalars else each.ptr
+            for place, each in enumerate(tensors)
         }
         with session.lock, _calling():
             cudnn.set_stream(session.handle, stream.ptr)
@@ -144,37 +145,39 @@ class _Plans:
         graph.deselect_numeric_notes(
             [getattr(cudnn.numerical_note, each) for each in fields["excluded_notes"]]
         )
-        graph.deselect_workspace_greater_than(fields["workspace_bytes"])
         firsts: dict[str, int] = {}
         for index in range(graph.get_execution_plan_count()):
             firsts.setdefault(graph.get_plan_name_at_index(index), index)
-        self._indices = list(firsts.values())
+        excluded = set(fields["excluded_names"])
+        self._indices = [
+            index for name, index in firsts.items() if not excluded & {*name.split("_")}
+        ]
 
-    def build(self, rank: int) -> int:
-        """The index of the plan of a rank, or of the next after it that can be built.
+    def build(self, rank: int, workspace_bytes: int) -> int:
+        """The index of the plan of a rank, or of the next one after it that works.
 
-        Plans that can't be built have no rank. Those that cuDNN would have to compile to find
-        that out keep theirs, so that one plan costs one compile.
+        Plans that can't be built or don't fit have no rank. Those that cuDNN would have to
+        compile to find that out keep theirs, so that loading one plan costs one compile.
         """
         import cudnn
+
+        def works(index: int) -> bool:
+            try:
+                with _calling():
+                    self.graph.build_plan_at_index(index)
+            except DeviceError:
+                return False
+            return bool(self.graph.get_workspace_size_plan_at_index(index) <= workspace_bytes)
 
         slow = cudnn.behavior_note.RUNTIME_COMPILATION
         ranked = (
             index
             for index in self._indices
-            if slow in self.graph.get_behavior_notes_for_plan_at_index(index) or self._builds(index)
+            if slow in self.graph.get_behavior_notes_for_plan_at_index(index) or works(index)
         )
-        for index in filter(self._builds, islice(ranked, rank, None)):
+        for index in filter(works, islice(ranked, rank, None)):
             return index
         raise DeviceError(f"cuDNN has no plan of rank {rank} within the workspace and precision")
-
-    def _builds(self, index: int) -> bool:
-        try:
-            with _calling():
-                self.graph.build_plan_at_index(index)
-        except DeviceError:
-            return False
-        return True
 
 
 def _describe(handle: int, fields: dict[str, Any]) -> Any:
@@ -226,4 +229,5 @@ def _calling() -> Iterator[None]:
     try:
         yield
     except (cudnn.cudnnGraphNotSupportedError, RuntimeError, ValueError) as error:
-        raise DeviceError(f"cuDNN: {error}") from None
+        # The rest of the message is a log of why each engine declined.
+        raise DeviceError(f"cuDNN: {(str(error).splitlines() or [repr(error)])[0]}") from None

@@ -1,8 +1,8 @@
 """cuDNN, in all three directions.
 
-A config is a rank in the list of engines and knob settings that cuDNN's heuristics offer, and the
-workspace that those may use. Only cuDNN knows how long that list is, so a config may turn out to
-have no plan when it is loaded.
+A config is a route, which decides the graph, a rank in the list of engines and knob settings that
+cuDNN's heuristics offer for it, and the workspace that those may use. Only cuDNN knows how long
+that list is, so a config may turn out to have no plan when it is loaded.
 """
 
 from collections.abc import Iterable
@@ -15,13 +15,16 @@ from tunery.device import Device
 from tunery.dtypes import DataType
 from tunery.plan import Plan, Scratch
 from tunery.primitives.conv import cudnn_graph, reductions
-from tunery.primitives.conv.problem import Conv
+from tunery.primitives.conv.cudnn_graph import FUSED, PLAIN, SEPARATE
+from tunery.primitives.conv.problem import FLOATS, Conv
 from tunery.primitives.conv.staging import Staging, stage, stored_as
 from tunery.primitives.implementation import Implementation
 from tunery.records import Config
 
 _MIB = 2**20
-_RANKS = 12
+# A fused plan takes cuDNN half a second to compile, and its heuristics rank them well.
+_RANKS = {PLAIN: 10, FUSED: 6, SEPARATE: 4}
+_VECTOR_BYTES = 16
 
 
 class Cudnn(Implementation[Conv]):
@@ -44,35 +47,39 @@ class Cudnn(Implementation[Conv]):
                 return "cuDNN multiplies no u8"
             if any(map(problem.attributes.quantizer, ("src_zero_point", "weights_zero_point"))):
                 return "cuDNN's operands have no zero points"
+        if not _routes(_staging(problem, device).problem):
+            return "cuDNN can neither fuse these attributes nor give these channels' sums as f32"
         return None
 
     def configs(self, problem: Conv, device: Device) -> Iterable[Config]:
         inner = _staging(problem, device).problem
         most_mib = 64 + ceil_div(3 * inner.bytes_moved, _MIB)
-        for fused in _fusions(inner):
+        for route in _routes(inner):
             for workspace_mib in (most_mib, 1):
-                for rank in range(_RANKS):
-                    yield {"fused": fused, "workspace_mib": workspace_mib, "rank": rank}
+                for rank in range(_RANKS[route]):
+                    yield {"route": route, "workspace_mib": workspace_mib, "rank": rank}
 
     def expected_us(self, problem: Conv, device: Device, config: Config) -> float:
         staging = _staging(problem, device)
         inner, shape = staging.problem, problem.geometry
         is_narrow = shape.groups > 1 or shape.ic <= 4
         time_us = reductions.LAUNCH_US + (4.0 if is_narrow else 1.7) * inner.floor_us(device)
-        time_us *= 1 + 0.02 * int(config["rank"]) + 0.01 * (config["workspace_mib"] == 1)
-        if not config["fused"]:
+        # What follows is only an order: cuDNN's own first choice, then the others.
+        is_later = config["route"] != _routes(inner)[0] or config["workspace_mib"] == 1
+        time_us *= 1 + 0.02 * int(config["rank"]) + 0.01 * is_later
+        if config["route"] == SEPARATE:
             time_us += 2 * reductions.combine_us(inner, device, 1)
         return time_us + staging.expected_us + reductions.bias_gradient(inner, device).expected_us
 
     def plan(self, problem: Conv, device: Device, config: Config) -> Plan:
         staging = _staging(problem, device)
-        inner, fused = staging.problem, bool(config["fused"])
+        inner, route = staging.problem, str(config["route"])
         workspace = Scratch("workspace", int(config["workspace_mib"]) * _MIB)
-        graph, inputs = cudnn_graph.describe(inner, fused, workspace.nbytes)
-        output = inner.operands[inner.result].name if fused else "sums"
-        args = *inputs, output, workspace.name
-        plan = Plan((graph.call(int(config["rank"]), device.libraries[NAME], args),), (workspace,))
-        if not fused:
+        graph, inputs = cudnn_graph.describe(inner, route)
+        output = "sums" if route == SEPARATE else inner.operands[inner.result].name
+        call = graph.call(device.libraries[NAME], int(config["rank"]), workspace, [*inputs, output])
+        plan = Plan((call,), (workspace,))
+        if route == SEPARATE:
             plan += Plan(scratch=(Scratch(output, 4 * reductions.partial_layout(inner).span),))
             plan += reductions.combine(inner, device, output, 1).plan
         return staging.around(plan + reductions.bias_gradient(inner, device).plan)
@@ -85,9 +92,16 @@ def _staging(problem: Conv, device: Device) -> Staging:
     return stage(problem, stored_as(problem, types=dict.fromkeys(widened, DataType.F32)), device)
 
 
-def _fusions(problem: Conv) -> list[int]:
-    """1 where cuDNN stores the finished result, and 0 where a kernel of ours does."""
-    has_epilogue = problem.is_forward and (problem.bias or problem.attributes.changes_values)
-    if not has_epilogue and problem.operand_types == {problem.storages[problem.result].dtype}:
-        return [1]
-    return [1, 0] if cudnn_graph.can_fuse(problem) else [0]
+@lru_cache(maxsize=256)
+def _routes(problem: Conv) -> tuple[str, ...]:
+    shape, [dtype] = problem.geometry, problem.operand_types
+    has_epilogue = problem.is_forward and bool(problem.bias or problem.attributes.changes_values)
+    is_plain = (
+        not has_epilogue and dtype in FLOATS and problem.storages[problem.result].dtype is dtype
+    )
+    # Generated kernels load whole vectors of channels, and only they widen a result.
+    is_dense = shape.groups == 1 and shape.ic * dtype.size % _VECTOR_BYTES == 0
+    if is_plain:
+        return (PLAIN, FUSED) if is_dense and not cudnn_graph.is_strict_f32(problem) else (PLAIN,)
+    separate = (SEPARATE,) * (is_dense or dtype is DataType.F32)
+    return (FUSED,) * cudnn_graph.can_fuse(problem) + separate

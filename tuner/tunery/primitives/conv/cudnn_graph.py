@@ -11,6 +11,11 @@ from tunery.primitives.conv.geometry import Window
 from tunery.primitives.conv.problem import FLOATS, Conv
 from tunery.primitives.post_ops import ELTWISE, PostOp
 
+# How the result gets from the sums to memory.
+PLAIN = "plain"  # as it is, by a precompiled engine
+FUSED = "fused"  # through scales, bias and post-ops, in a kernel that cuDNN mostly generates
+SEPARATE = "separate"  # into an f32 buffer, which a kernel of ours then finishes
+
 _OPERATIONS = {"dst": "conv_fprop", "src": "conv_dgrad", "weights": "conv_wgrad"}
 _FUNCTIONS = {
     "abs": "abs",
@@ -30,12 +35,18 @@ def post_padding(window: Window) -> int | None:
     return next((each for each in usable if 0 <= each - window.end_padding < window.stride), None)
 
 
+def is_strict_f32(problem: Conv) -> bool:
+    """Such a problem can't use matrix units, which all the generated kernels do."""
+    return problem.operand_types == {DataType.F32} and not problem.allows_tf32
+
+
 def can_fuse(problem: Conv) -> bool:
     attributes, per_oc = problem.attributes, problem.geometry.dst_shape[1]
     others = (each for each in problem.tensors if each.name not in ("src", "weights"))
     vectors = (each for each in attributes.quantizers if each.mask)
     return (
-        all(each.dtype in FLOATS for each in others)
+        not (is_strict_f32(problem) and attributes.changes_values)
+        and all(each.dtype in FLOATS for each in others)
         and all(each.kind == "scale" for each in attributes.quantizers)
         and all(each.argument == "weights" and prod(each.extents) == per_oc for each in vectors)
         and all(map(_is_fusable, attributes.post_ops))
@@ -51,9 +62,8 @@ def _is_fusable(post_op: PostOp) -> bool:
     return is_known and len(post_op.values) == ELTWISE[post_op.kind]
 
 
-def describe(problem: Conv, fuse: bool, workspace_bytes: int) -> tuple[Graph, tuple[str, ...]]:
-    """The graph and the names of its inputs. Unfused, it leaves out everything after the sum, and
-    stores that as f32."""
+def describe(problem: Conv, route: str) -> tuple[Graph, tuple[str, ...]]:
+    """The graph and the names of its inputs."""
     shape, operands = problem.geometry, problem.operands
     shapes = {
         **shape.shapes,
@@ -63,10 +73,12 @@ def describe(problem: Conv, fuse: bool, workspace_bytes: int) -> tuple[Graph, tu
     # The front end's backward for data takes the gradient first.
     for name in problem.factors[:: -1 if problem.is_backward_data else 1]:
         builder.tensor(operands[name].name, shapes[name], operands[name].dtype)
-    if fuse and problem.is_forward:
+    if route == FUSED and problem.is_forward:
         _fuse(builder, problem)
+    if route != PLAIN and not builder.operations() and not is_strict_f32(problem):
+        builder("identity", _Step(0))  # only a graph of several operations gets fusion engines
     windows = (Window(),) * (len(shape.windows) == 1) + shape.windows
-    output_type = operands[problem.result].dtype if fuse else DataType.F32
+    output_type = DataType.F32 if route == SEPARATE else operands[problem.result].dtype
     graph = Graph(
         _OPERATIONS[problem.result],
         tuple(builder.inputs.values()),
@@ -77,7 +89,7 @@ def describe(problem: Conv, fuse: bool, workspace_bytes: int) -> tuple[Graph, tu
         [each.dilation for each in windows],
         builder.operations(),
         _excluded_notes(problem),
-        workspace_bytes,
+        _excluded_names(problem),
     )
     return graph, tuple(builder.inputs)
 
@@ -174,5 +186,14 @@ def _excluded_notes(problem: Conv) -> list[str]:
     notes = ["REDUCED_PRECISION_REDUCTION", "FFT", "WINOGRAD_TILE_13x13"]
     notes += ["WINOGRAD"] * (problem.algorithm == "direct" or not is_single)
     notes += ["DOWN_CONVERT_INPUTS"] * (not is_single or not problem.allows_tf32)
-    notes += ["TENSOR_CORE"] * (is_single and not problem.allows_tf32)
+    notes += ["TENSOR_CORE"] * is_strict_f32(problem)
     return notes + ["NONDETERMINISTIC"] * problem.is_deterministic
+
+
+def _excluded_names(problem: Conv) -> list[str]:
+    """Plans that cuDNN 9.19 offers with no warning note, and that verification finds wrong."""
+    # Given a workspace (knob 25), the 1x1 engines split a sum and round each part to 16 bits.
+    names = ["k25=1", "k25=2"] * (problem.storages[problem.result].dtype.size == 2)
+    # Engine 1 takes the end padding to equal the front's.
+    is_uneven = any(post_padding(each) != each.padding for each in problem.geometry.windows)
+    return names + ["eng1"] * (is_uneven and problem.is_backward_weights)

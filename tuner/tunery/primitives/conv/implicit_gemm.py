@@ -20,6 +20,7 @@ from tunery.records import Config
 _LONGEST_AXIS = 2**30
 _MOST_PHASES = 4096
 _MOST_PARTIAL_BYTES = 2**28
+_MOST_STATIC_BYTES = 48 * 1024  # CUDA's limit for a shared array of fixed size
 _TILES = (8, 16, 32, 64, 128, 256)
 _ITEMS = ((4, 4), (8, 4), (4, 8), (8, 8), (16, 8))
 _GROUPS_A_UNIT = (1, 2, 3, 4, 6, 8, 12)  # that a split reduction aims for
@@ -78,7 +79,7 @@ class Tiling:
 
 
 class ImplicitGemm(Implementation[Conv]):
-    """A subclass for matrix instructions has its own `multiply`, `tilings` and `tile_us`."""
+    """A subclass for matrix instructions has its own `multiply`, `tilings` and `step_us`."""
 
     name = "implicit_gemm"
     multiply: Path = source.KERNELS / "gemm_multiply.h"
@@ -116,25 +117,25 @@ class ImplicitGemm(Implementation[Conv]):
                 fewest <= tiling.threads <= most
                 and tile_m >= 2 * tiling.item_m
                 and tile_n >= tiling.item_n
-                and tiling.shared_bytes <= device.shared_bytes
+                and tiling.shared_bytes <= min(device.shared_bytes, _MOST_STATIC_BYTES)
                 and tiling.loads <= (40 if device.is_gpu else 64)
                 and prod(item) <= _most_sums(device)
                 and (is_smallest or (tile_m < 2 * matrices.rows and tile_n < 2 * matrices.columns))
             ):
                 yield tiling
 
-    def tile_us(self, device: Device, tiling: Tiling, vec: float, groups: float) -> float:
-        """The time of one step of a tile, on a unit that has so many work-groups to run."""
+    def step_us(self, device: Device, tiling: Tiling, vec: float, groups: int) -> float:
+        """The time in which a unit takes one step along k for each of its work-groups. The
+        numbers are fitted to an H100."""
         sums = tiling.item_m * tiling.item_n
-        instructions = tiling.tile_k * (sums + 0.9 * (tiling.item_m + tiling.item_n))
-        instructions += 20 + tiling.loads * (1.5 + 12 / vec)
-        registers = 1.15 * sums + 2 * tiling.loads + 45
-        resident = min(
-            groups * tiling.threads, 65536 // (registers * tiling.threads) * tiling.threads
-        )
-        busy = max(resident, 32) / (max(resident, 32) + 50) if device.is_gpu else 0.1
-        rate = device.f32_gflops / device.compute_units / 2 * 1e3
-        return instructions * tiling.threads / rate / busy
+        instructions = tiling.tile_k * (sums + (tiling.item_m + tiling.item_n) / 2)
+        instructions += 75 + tiling.loads * (4 + 12 / vec)
+        registers = min(255, int(1.5 * sums + 3 * tiling.loads + 20))
+        rounds = ceil_div(groups, max(1, 2**16 // (registers * tiling.threads)))
+        # Each round of resident groups stalls for as long as 70 more work items would take.
+        lanes = groups * tiling.threads + 70 * rounds
+        lanes = lanes if device.is_gpu else 10 * groups * tiling.threads
+        return instructions * lanes * device.compute_units / (device.f32_gflops / 2 * 1e3)
 
     def expected_us(self, problem: Conv, device: Device, config: Config) -> float:
         staging, matrices = channels_last_staging(problem, device), Matrices.of(problem)
@@ -142,15 +143,11 @@ class ImplicitGemm(Implementation[Conv]):
         groups = ceil_div(
             matrices.tiles(tiling.tile_m, tiling.tile_n) * splits, device.compute_units
         )
-        # Filling the pipeline and storing the sums take about as long as 24 more steps.
-        steps = -(-matrices.steps / splits // tiling.tile_k) + 24 / tiling.tile_k
-        vec = sum(_vectors(inner)) / 2
-        time_us = (
-            groups * steps * self.tile_us(device, tiling, vec, groups) * (1 + inner.is_integer)
-        )
-        time_us = max(
-            time_us + reductions.LAUNCH_US, reductions.streaming_us(device, inner.bytes_moved)
-        )
+        # Filling the pipeline and storing the sums take about as long as 18 more values of k.
+        steps = -(-matrices.steps / splits // tiling.tile_k) + 18 / tiling.tile_k
+        time_us = steps * self.step_us(device, tiling, sum(_vectors(inner)) / 2, groups)
+        time_us = reductions.LAUNCH_US + time_us * (1 + inner.is_integer)
+        time_us = max(time_us, reductions.streaming_us(device, inner.bytes_moved))
         if splits > 1:
             time_us += reductions.combine_us(inner, device, splits)
         return time_us + staging.expected_us + reductions.bias_gradient(inner, device).expected_us

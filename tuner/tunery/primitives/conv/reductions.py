@@ -5,7 +5,7 @@ from functools import lru_cache
 from math import gcd, prod
 from typing import NamedTuple
 
-from tunery.codegen import ceil_div, launch, reads, writes
+from tunery.codegen import Constants, ceil_div, launch, reads, writes
 from tunery.codegen.indexing import index_along, index_type, offset_of
 from tunery.device import Device
 from tunery.dtypes import DataType
@@ -108,7 +108,7 @@ def column_sums(device: Device, matrix: Tensor, target: Tensor, chunks: int) -> 
         vec, offset = 1, offset_of(layout, [indices[0], "column", *indices[2:]])
     widest = threads * _ROWS_AN_ITEM * chunks // rows if chunks == 1 else 32
     width = _power_of_two(min(2 * columns // vec - 1, max(widest, 2), threads))
-    constants = {
+    constants: Constants = {
         "INDEX": index_type(layout.span, target.layout.span),
         "SOURCE_TYPE": matrix.dtype,
         "TARGET_TYPE": target.dtype,

@@ -108,7 +108,8 @@ def _products(problem: Conv, tile: int) -> Conv:
         windows=(Window(),),
         has_group_dim=True,
     )
-    return stored_as(Conv("FWD_I", geometry, *[Storage(DataType.F32, "any")] * 3))
+    single = Storage(DataType.F32, "any")
+    return stored_as(Conv("FWD_I", geometry, single, single, single))
 
 
 def _transform(problem: Conv, device: Device, tile: int, operand: str) -> Launch:
