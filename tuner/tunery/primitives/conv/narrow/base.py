@@ -1,0 +1,129 @@
+"""What the narrow implementations share: limits, layouts, and the sum of a gradient's parts."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from tunery.codegen import Constants, launch, writes
+from tunery.device import Device
+from tunery.dtypes import DataType
+from tunery.layout import Layout
+from tunery.plan import Plan, Scratch
+from tunery.primitives.conv import source
+from tunery.primitives.conv.narrow.sweep import sweep_constants
+from tunery.primitives.conv.problem import Conv
+from tunery.primitives.conv.reductions import column_sums, combine, partial_layout
+from tunery.primitives.conv.staging import Staging, stage, stored_as
+from tunery.primitives.implementation import Implementation
+from tunery.primitives.problem import Role, Tensor
+from tunery.records import Config
+
+KERNELS = Path(__file__).with_name("kernels")
+
+# Windows are unrolled, and positions and tile numbers are 32-bit.
+_LONGEST_WINDOW = 32
+_MOST_PIXELS = 2**29
+
+
+class Grid(NamedTuple):
+    groups: int
+    threads: int
+    sub_group: int | None = None
+    shared_bytes: int = 0
+
+
+class Design(Protocol):
+    """A config, worked out for a problem whose layouts suit it."""
+
+    @property
+    def config(self) -> Config: ...
+
+    @property
+    def expected_us(self) -> float: ...
+
+    def plan(self) -> Plan: ...
+
+
+class Narrow(Implementation[Conv]):
+    """Images are channels-last, and weights channels-last or row-major. Other layouts go through
+    nested reorders."""
+
+    @abstractmethod
+    def shape_refusal(self, problem: Conv, device: Device) -> str | None: ...
+
+    @abstractmethod
+    def designs(self, problem: Conv, device: Device) -> Iterable[Design]:
+        """Those that fit the device."""
+
+    @abstractmethod
+    def design(self, problem: Conv, device: Device, config: Config) -> Design: ...
+
+    def refusal(self, problem: Conv, device: Device) -> str | None:
+        shape = problem.geometry
+        if refusal := self.shape_refusal(problem, device):
+            return refusal
+        if problem.is_empty:
+            return "the minibatch is empty"
+        if len(shape.windows) > 2:
+            return "it takes one or two spatial axes"
+        if any(max(each.extent, each.stride) > _LONGEST_WINDOW for each in shape.windows):
+            return f"a kernel's extent and a stride stop at {_LONGEST_WINDOW}"
+        reach = (each.output * each.stride + abs(each.padding) for each in shape.windows)
+        if max(shape.input_points, shape.output_points, shape.groups, *reach) > _MOST_PIXELS:
+            return f"pixels and groups stop at {_MOST_PIXELS:,}"
+        if next(iter(self.designs(_wanted(problem), device)), None) is None:
+            return "the filter and a tile don't fit in registers and shared memory"
+        return None
+
+    def configs(self, problem: Conv, device: Device) -> Iterable[Config]:
+        return (each.config for each in self.designs(_wanted(problem), device))
+
+    def expected_us(self, problem: Conv, device: Device, config: Config) -> float:
+        staging = _staging(problem, device)
+        return staging.expected_us + self.design(staging.problem, device, config).expected_us
+
+    def plan(self, problem: Conv, device: Device, config: Config) -> Plan:
+        staging = _staging(problem, device)
+        return staging.around(self.design(staging.problem, device, config).plan())
+
+
+def render(
+    problem: Conv,
+    device: Device,
+    files: Sequence[Path],
+    constants: Constants,
+    parts: int,
+    grid: Grid,
+) -> Plan:
+    """The plan for a kernel, which may leave `parts` parts of the gradients to be added."""
+    sources = [*source.headers(problem), KERNELS / "sweep.h", *files]
+    constants = {**source.constants(problem), **sweep_constants(problem), **constants}
+    parameters, later = source.parameters(problem), Plan()
+    if parts:
+        later = _add_parts(problem, device, parts)
+        parameters = source.parameters(problem, without=("weights", "bias"))
+        parameters += [writes(each.name, DataType.F32) for each in later.scratch]
+    return Plan((launch(device, sources, constants, parameters, **grid._asdict()),)) + later
+
+
+def _add_parts(problem: Conv, device: Device, count: int) -> Plan:
+    parts = Scratch("parts", 4 * count * partial_layout(problem).span)
+    plan = Plan(scratch=(parts,)) + combine(problem, device, parts.name, count).plan
+    if bias := problem.operands.get("bias"):
+        layout = Layout.plain([count, bias.layout.span])
+        rows = Tensor("bias_parts", Role.INPUT, DataType.F32, layout)
+        plan += Plan((column_sums(device, rows, bias, 1),), (Scratch(rows.name, rows.nbytes),))
+    return plan
+
+
+@lru_cache(maxsize=256)
+def _wanted(problem: Conv) -> Conv:
+    is_row_major = stored_as(problem, weights="abx").weights == problem.weights
+    keeps = problem.is_backward_weights or is_row_major
+    return stored_as(problem, weights=None if keeps else "any")
+
+
+def _staging(problem: Conv, device: Device) -> Staging:
+    return stage(problem, _wanted(problem), device)

@@ -1,0 +1,119 @@
+// Applies a filter that stays in registers to the tiles of an image: the part that forward and
+// backward-data kernels share.
+//
+// A warp produces COLUMNS matrices of 8 elements for each row of a cell. The kernel that includes
+// this defines what they are, and where the results go. The arena holds STAGES input patches,
+// and then room that the slab's weights pass through before results do.
+
+#define RESULTS (STAGES * STAGE_ELEMENTS)
+#define PAIRS CEIL_DIV(SLOTS, 2)
+
+// Whether any weight joins a slot of the window to a column.
+INLINE bool is_joined(int slot, int column);
+// The weight that joins an element of the window to element `n` of a column.
+INLINE u16 weight_of(Arena shared, int tap_h, Element element, int column, int n);
+// The first of the slab's input channels that this warp reads.
+INLINE int first_channel();
+// Leaves the sums of the 16 positions from `first` on in shared memory.
+INLINE void stage_results(PARAMETERS, Arena shared, u32 tile, int first,
+                          float sums[ROWS * UP_H][COLUMNS][4]);
+// Stores the piece of the results that is at `offset` in the output's patch.
+INLINE void store_piece(GLOBAL u16* target, Arena shared, int offset);
+
+// A weight of the slab, or zero unless `exists`.
+INLINE u16 staged_weight(Arena shared, bool exists, int oc, int ic, int tap_h, int tap_w) {
+  const int offset = oc * FILTER_PITCH + ic * FILTER_I + tap_h * FILTER_H + tap_w * FILTER_W;
+  return exists ? shared[RESULTS + offset] : 0;
+}
+
+// Each thread's weights are scattered, so they come through shared memory in whole lines.
+INLINE void fetch_weights(GLOBAL const u16* weights, Arena shared) {
+  GLOBAL const u16* slab = weights + (s64)SLAB * SLAB_FILTERS * FILTER_SIZE;
+  NO_UNROLL for (u32 at = 8 * THREAD_ID; at < SLAB_FILTERS * FILTER_SIZE; at += 8 * THREADS) {
+    const int padding = at / FILTER_SIZE * (FILTER_PITCH - FILTER_SIZE);
+    start_copy(shared, RESULTS + at + padding, slab + at, 8, true);
+  }
+}
+
+INLINE void gather_weights(Arena shared, u32 filter[KH][COLUMNS][2 * PAIRS]) {
+  UNROLL for (int column = 0; column < COLUMNS; ++column) {
+    UNROLL for (int slot = 0; slot < SLOTS; ++slot) {
+      if (!is_joined(slot, column)) continue;
+      const Element low = window_element(8 * slot + PAIR);
+      const Element high = window_element(8 * slot + PAIR + 1);
+      UNROLL for (int tap = 0; tap < KH; ++tap) {
+        filter[tap][column][slot] = weight_of(shared, tap, low, column, QUAD) |
+                                    (u32)weight_of(shared, tap, high, column, QUAD) << 16;
+      }
+    }
+  }
+}
+
+INLINE void multiply_positions(Arena shared, Cursor cursor, u32 filter[KH][COLUMNS][2 * PAIRS],
+                               float sums[ROWS * UP_H][COLUMNS][4]) {
+  const Sweep down = DOWN;
+  UNROLL for (int row = 0; row < BAND_ROWS; ++row) {
+    UNROLL for (int pair = 0; pair < PAIRS; ++pair) {
+      u32 a[4];
+      load_window(a, shared, cursor, row, pair, false);
+      UNROLL for (int tap = 0; tap < KH; ++tap) {
+        const int y = pixel_at(down, row, tap, ROWS);
+        if (y < 0) continue;
+        UNROLL for (int column = 0; column < COLUMNS; ++column) {
+          const bool first = is_joined(2 * pair, column), second = is_joined(2 * pair + 1, column);
+          const u32* b = &filter[tap][column][2 * pair];
+          if (first && second)
+            multiply_16(sums[y][column], a, b);
+          else if (first || second)
+            multiply_8(sums[y][column], a + 2 * second, b + second);
+        }
+      }
+    }
+  }
+}
+
+INLINE void store_patch(GLOBAL u16* tensor, u32 tile, Arena shared) {
+  const Patch patch = OUT_PATCH;
+  const Place corner = patch_corner(patch, tile);
+  NO_UNROLL for (u32 number = THREAD_ID; number < strand_count(patch); number += THREADS) {
+    const Strand strand = strand_at(patch, corner, number);
+    GLOBAL u16* target = tensor + strand.in_tensor;
+    UNROLL for (int row = 0; row < patch.rows; row += row_step(patch)) {
+      if (!(patch_has_row(patch, strand, row) && tensor_has_row(patch, strand, row))) continue;
+      store_piece(target + (s64)row * patch.width * patch.channels, shared,
+                  strand.in_shared + row * patch.row_pitch);
+    }
+  }
+}
+
+INLINE void filter_tiles(PARAMETERS, Arena shared) {
+  const Patch patch = IN_PATCH;
+  fetch_weights(weights, shared);
+  commit_copies();
+  NO_UNROLL for (int stage = 0; stage < STAGES; ++stage) {
+    fetch_patch(patch, INPUT, WALKER + stage * WALKERS, shared, stage * STAGE_ELEMENTS);
+    commit_copies();
+  }
+  await_copies(STAGES);
+  group_barrier();
+  u32 filter[KH][COLUMNS][2 * PAIRS];
+  gather_weights(shared, filter);
+
+  int stage = 0;
+  NO_UNROLL for (u32 tile = WALKER; tile < TILES; tile += WALKERS) {
+    await_copies(STAGES - 1);
+    group_barrier();
+    NO_UNROLL for (int round = 0; round < POSITIONS; round += 16 * TEAMS) {
+      const int first = round + 16 * TEAM;
+      float sums[ROWS * UP_H][COLUMNS][4] = {{{0.0f}}};
+      const Cursor cursor = window_cursor(stage * STAGE_ELEMENTS + first_channel(), first, false);
+      multiply_positions(shared, cursor, filter, sums);
+      stage_results(ARGUMENTS, shared, tile, first, sums);
+    }
+    group_barrier();
+    fetch_patch(patch, INPUT, tile + STAGES * WALKERS, shared, stage * STAGE_ELEMENTS);
+    commit_copies();
+    store_patch(OUTPUT, tile, shared);
+    stage = stage + 1 < STAGES ? stage + 1 : 0;
+  }
+}

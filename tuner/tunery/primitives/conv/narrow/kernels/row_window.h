@@ -1,0 +1,49 @@
+// Windows over an image of a few channels, whose rows lie in shared memory as they do in the
+// tensor. There one row of a window is a run of (pixel, channel) elements, so it feeds the matrix
+// instructions with neither im2col nor padded channels.
+//
+// The run is cut into SLOTS slots of 8 elements. They start SHIFT elements into the patch and
+// LEAD before the run, which makes pairs of elements aligned wherever the stride allows.
+
+INLINE Element window_element(int element) {
+  const bool is_run = element >= LEAD && element < LEAD + WINDOW_W * IN_GROUP;
+  const Element found = {is_run ? (element - LEAD) / IN_GROUP : -1,
+                         is_run ? (element - LEAD) % IN_GROUP : 0};
+  return found;
+}
+
+INLINE bool slot_has_tap(int slot, int phase) { return slot < SLOTS; }
+
+// Which of a pair of slots' 16 elements is in a lane's upper or lower row, once transposed.
+INLINE int transposed_element(int is_lower) { return 2 * QUAD + is_lower; }
+
+// Where a lane reads for the 16 positions from `first` on.
+typedef struct {
+  int offsets[4];
+} Cursor;
+
+INLINE Cursor window_cursor(int offset, int first, const bool transposed) {
+  const Patch patch = IN_PATCH;
+  Cursor cursor;
+  UNROLL for (int i = 0; i < 4; ++i) {
+    const int position = transposed ? PAIR + i % 2 + i / 2 * 8 : QUAD + i % 2 * 8;
+    const int element = transposed ? 2 * QUAD : PAIR + i / 2 * 8;
+    cursor.offsets[i] = offset + position_offset(patch, first + position) + SHIFT + element;
+  }
+  return cursor;
+}
+
+// Loads slots 2 * pair and 2 * pair + 1 of a row as A: positions by elements, or the transpose.
+INLINE void load_window(u32* a, Arena shared, Cursor cursor, int row, int pair,
+                        const bool transposed) {
+  const Patch patch = IN_PATCH;
+  u32 words[4];
+  UNROLL for (int i = 0; i < 4; ++i) {
+    Arena at = shared + cursor.offsets[i] + (row * patch.row_pitch + 16 * pair);
+    words[i] = patch.position_pitch % 2 ? at[0] | (u32)at[1] << 16 : *(SHARED_PTR u32*)at;
+  }
+  UNROLL for (int i = 0; i < 4; i += 2) {
+    a[i] = transposed ? join_halves(words[i], words[i + 1], 0) : words[i];
+    a[i + 1] = transposed ? join_halves(words[i], words[i + 1], 1) : words[i + 1];
+  }
+}

@@ -1,0 +1,50 @@
+// One description of a spatial axis for all three directions.
+//
+// A kernel reads one image and produces another, cell by cell. Forward, a cell is one output
+// pixel, and neighbouring cells read `down` pixels apart. Backward through a stride, a cell is
+// `up` pixels, its phases, which all read one window but use different taps of the filter.
+
+typedef struct {
+  int taps, dilation, down, up;
+  int origin, sign; // phase + origin + sign * offset is the distance of a tap from the first
+} Sweep;
+
+// The tap that joins the pixel at `offset` in a cell's window to one of its phases, or -1.
+INLINE int tap_at(const Sweep sweep, int offset, int phase) {
+  const int distance = phase + sweep.origin + sweep.sign * offset;
+  const bool is_tap =
+      distance >= 0 && distance % sweep.dilation == 0 && distance / sweep.dilation < sweep.taps;
+  return is_tap ? distance / sweep.dilation : -1;
+}
+
+// The inverse, over a run of `cells`: the pixel of the run that a tap joins the pixel at `offset`
+// in the run's window to, or -1.
+INLINE int pixel_at(const Sweep sweep, int offset, int tap, int cells) {
+  const int distance = tap * sweep.dilation;
+  const int scaled =
+      sweep.sign > 0 ? offset - distance : offset * sweep.up + distance - sweep.origin;
+  const bool is_pixel =
+      scaled >= 0 && scaled % sweep.down == 0 && scaled / sweep.down < cells * sweep.up;
+  return is_pixel ? scaled / sweep.down : -1;
+}
+
+#if BACKWARD_DATA
+#define INPUT dst
+#define INPUT_TYPE DST_TYPE
+#define OUTPUT src
+#define OUTPUT_TYPE SRC_TYPE
+#else
+#define INPUT src
+#define INPUT_TYPE SRC_TYPE
+#define OUTPUT dst
+#define OUTPUT_TYPE DST_TYPE
+#endif
+
+// The value to store for the sum at a place inside the output.
+INLINE float finished(PARAMETERS, float sum, int n, int c, int y, int x) {
+#if FORWARD
+  return finish(ARGUMENTS, sum, HAS_SUM ? dst[DST_AT(n, c, 0, y, x)] : 0, n, c, 0, y, x);
+#else
+  return sum;
+#endif
+}

@@ -1,0 +1,103 @@
+"""What a tile covers of a tensor, and how that lies in shared memory. See kernels/tiles.h."""
+
+from math import gcd
+from typing import NamedTuple
+
+from tunery.codegen import ceil_div
+from tunery.primitives.conv.narrow.sweep import Sweep
+
+SLOT = 8  # elements in 16 bytes
+_BANK_SLOTS = 8
+
+
+class Tile(NamedTuple):
+    images: int
+    bands: int
+    rows: int
+    width: int
+
+    @property
+    def positions(self) -> int:
+        return self.images * self.bands * self.width
+
+
+class Patch(NamedTuple):
+    """The fields of the kernels' structure, in its order."""
+
+    height: int
+    width: int
+    channels: int
+    top: int
+    left: int
+    down: int
+    across: int
+    rows: int
+    columns: int
+    slab: int
+    piece: int
+    cell: int
+    cell_pitch: int
+    row_pitch: int
+    image_pitch: int
+    position_pitch: int
+    band_pitch: int
+
+
+class Extent(NamedTuple):
+    """One axis of one image, as cells see it."""
+
+    size: int
+    first: int
+    step: int
+    window: int
+
+    @staticmethod
+    def of_input(sweep: Sweep) -> "Extent":
+        return Extent(sweep.input, sweep.first, sweep.down, sweep.window)
+
+    @staticmethod
+    def of_output(sweep: Sweep) -> "Extent":
+        return Extent(sweep.output, 0, sweep.up, sweep.up)
+
+    def span(self, cells: int) -> int:
+        return (cells - 1) * self.step + self.window
+
+
+def channel_patch(tile: Tile, down: Extent, across: Extent, channels: int, slab: int) -> Patch:
+    """Pixels of whole slots, padded so that any 8 neighbouring positions are in different banks."""
+    rows, columns = down.span(tile.bands * tile.rows), across.span(tile.width)
+    cell_slots = across.step * slab // SLOT | 1
+    band_rows, line_slots = tile.rows * down.step, tile.width * cell_slots
+    row_slots = ceil_div(columns, across.step) * cell_slots
+    if tile.bands > 1:
+        row_slots = _padded(row_slots, band_rows, line_slots)
+    image_slots = _padded(rows * row_slots, 1, tile.bands * line_slots)
+    return Patch(
+        *(down.size, across.size, channels, down.first, across.first),
+        *(tile.bands * band_rows, tile.width * across.step, rows, columns, slab, SLOT),
+        *(across.step, cell_slots * SLOT, row_slots * SLOT, image_slots * SLOT),
+        *(cell_slots * SLOT, band_rows * row_slots * SLOT),
+    )
+
+
+def row_patch(tile: Tile, down: Extent, across: Extent, most: int) -> tuple[Patch, int]:
+    """Rows as they lie in the tensor, with `across` counting elements, and copied in pieces of up
+    to `most`. Also gives how far into the patch the first cell's window starts."""
+    advance = tile.width * across.step
+    piece = gcd(most, across.size, advance)
+    left, shift = divmod(across.first, piece)
+    rows = down.span(tile.bands * tile.rows)
+    columns = ceil_div(shift + across.span(tile.width), piece)
+    row_pitch, band_rows = ceil_div(columns * piece, most) * most, tile.rows * down.step
+    patch = Patch(
+        *(down.size, across.size // piece, piece, down.first, left),
+        *(tile.bands * band_rows, advance // piece, rows, columns, piece, piece),
+        *(1, piece, row_pitch, rows * row_pitch, across.step, band_rows * row_pitch),
+    )
+    return patch, shift
+
+
+def _padded(slots: int, count: int, target: int) -> int:
+    """The least pitch from `slots` on, `count` of which end in the same bank as `target`."""
+    pitches = range(slots, slots + _BANK_SLOTS)
+    return next((each for each in pitches if (each * count - target) % _BANK_SLOTS == 0), slots)

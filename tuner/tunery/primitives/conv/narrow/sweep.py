@@ -1,0 +1,80 @@
+"""A spatial axis as the narrow kernels walk it, in any direction. See kernels/sweep.h."""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from tunery.codegen import Constants, ceil_div
+from tunery.primitives.conv.geometry import Window
+from tunery.primitives.conv.problem import Conv
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """`input` is the image that windows are read from, which is diff_dst for backward data."""
+
+    input: int
+    output: int
+    taps: int
+    dilation: int
+    down: int  # input pixels from one cell to the next
+    up: int  # output pixels in a cell
+    first: int  # the input pixel at which the first cell's window starts
+    window: int
+    origin: int
+    sign: int
+
+    @staticmethod
+    def forward(axis: Window) -> "Sweep":
+        sizes = axis.input, axis.output, axis.kernel, axis.dilation
+        return Sweep(*sizes, axis.stride, 1, -axis.padding, axis.extent, 0, 1)
+
+    @staticmethod
+    def backward(axis: Window) -> "Sweep":
+        sizes = axis.output, axis.input, axis.kernel, axis.dilation
+        last = (axis.padding + axis.stride - 1) // axis.stride
+        first = ceil_div(axis.padding - axis.extent + 1, axis.stride)
+        origin = axis.padding - first * axis.stride
+        return Sweep(*sizes, 1, axis.stride, first, last - first + 1, origin, -axis.stride)
+
+    @cached_property
+    def cells(self) -> int:
+        return ceil_div(self.output, self.up)
+
+    @property
+    def spacing(self) -> int:
+        """Between the pixels of a window that may have a tap."""
+        return self.dilation if self.up == 1 else 1
+
+    def span(self, cells: int) -> int:
+        """The input pixels under the windows of a run of cells."""
+        return (cells - 1) * self.down + self.window
+
+    def runs(self, lengths: tuple[int, ...]) -> list[int]:
+        """For each length, the shortest run of cells that covers the axis in as few runs."""
+        return sorted({ceil_div(self.cells, ceil_div(self.cells, each)) for each in lengths})
+
+
+@lru_cache(maxsize=256)
+def sweeps(problem: Conv) -> tuple[Sweep, Sweep]:
+    """Down the image, and across it."""
+    make = Sweep.backward if problem.is_backward_data else Sweep.forward
+    _, height, width = problem.geometry.dhw
+    return make(height), make(width)
+
+
+def sweep_constants(problem: Conv) -> Constants:
+    down, across = sweeps(problem)
+    return {
+        "DOWN": initializer(*_fields(down)),
+        "ACROSS": initializer(*_fields(across)),
+        "UP_H": down.up,
+        "UP_W": across.up,
+    }
+
+
+def initializer(*numbers: int) -> str:
+    return f"{{{', '.join(map(str, numbers))}}}"
+
+
+def _fields(sweep: Sweep) -> tuple[int, ...]:
+    return sweep.taps, sweep.dilation, sweep.down, sweep.up, sweep.origin, sweep.sign
