@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests.vendors.samples import with_sub_group
 from tunery import Client
 from tunery.backends import find_local, open_backend
 from tunery.backends.compiler import Compiler
+from tunery.codegen.intel import at_sub_group
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -35,7 +35,7 @@ def backend(private_home):
     TUNERY_TEST_SUB_GROUP makes another of its sub-group sizes the default."""
     local = find_local(os.environ.get("TUNERY_TEST_DEVICE"))
     if size := os.environ.get("TUNERY_TEST_SUB_GROUP"):
-        local = replace(local, device=with_sub_group(local.device, int(size)))
+        local = replace(local, device=at_sub_group(local.device, int(size)))
     return open_backend(local)
 
 

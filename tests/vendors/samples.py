@@ -3,7 +3,6 @@
 import os
 import random
 from collections import defaultdict
-from dataclasses import replace
 from typing import NamedTuple
 
 from tests.contract import sampled_plans
@@ -35,9 +34,3 @@ def samples(device, kind, texts=None):
             found[candidate.implementation].append(Sample(problem, candidate, plan))
     rng = random.Random(seed)
     return [each for some in found.values() for each in rng.sample(some, min(COUNT, len(some)))]
-
-
-def with_sub_group(device, size):
-    """The device with another of its sub-group sizes as the default."""
-    assert size in device.sub_group_sizes, f"{device.name} has no sub-groups of {size}"
-    return replace(device, sub_group_sizes=tuple(dict.fromkeys((size, *device.sub_group_sizes))))

@@ -7,10 +7,11 @@ from functools import cache
 
 import pytest
 
-from tests.vendors.samples import samples, with_sub_group
+from tests.vendors.samples import samples
 from tunery.backends import local_devices, open_backend
 from tunery.backends.compiler import Compiler
 from tunery.backends.executor import Executable
+from tunery.codegen.intel import at_sub_group
 from tunery.measure.instruments import Instruments
 from tunery.measure.verifier import Verifier
 from tunery.primitives import kinds
@@ -39,7 +40,7 @@ def assert_verified(instruments, some):
 @pytest.mark.parametrize("size", [4, 8, 16, 32, 64])
 def test_kernels_that_use_sub_groups_are_right_at_every_size(kind, size):
     instruments = runtime("intel")
-    device = with_sub_group(instruments.backend.device, size)
+    device = at_sub_group(instruments.backend.device, size)
     assert_verified(instruments, samples(device, kind))
 
 

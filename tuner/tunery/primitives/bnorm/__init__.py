@@ -1,5 +1,6 @@
 """Batch normalization."""
 
+from tunery.primitives.bnorm.block_io import BlockIo
 from tunery.primitives.bnorm.checks import checks
 from tunery.primitives.bnorm.portable import Portable
 from tunery.primitives.bnorm.problem import BatchNorm
@@ -14,6 +15,7 @@ PRIMITIVE = Primitive(
         Portable("channels_last", "channels-last", lambda each: each.is_channels_last),
         Portable("channels_first", "plain with inner spatial axes", lambda each: each.is_planar),
         Portable("blocked", "blocked", lambda each: not each.tag.islower()),
+        BlockIo(),
         Reference(),
     ),
     checks=checks,

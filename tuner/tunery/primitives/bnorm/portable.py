@@ -1,8 +1,9 @@
 """Batch norm for any device. The kernels say what each parameter trades."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import product
+from pathlib import Path
 from typing import NamedTuple
 
 from tunery.codegen import Constants, Parameter, ceil_div, launch, reads, writes
@@ -14,7 +15,6 @@ from tunery.primitives.bnorm.problem import BatchNorm
 from tunery.primitives.implementation import Implementation
 from tunery.records import Config
 
-_HEADERS = [source.KERNELS / name for name in ("formulas.h", "strip.h", "rows.h")]
 _MOST_ROWS = 4096  # for one work item: a longer sum in f32 loses digits
 _MOST_UNROLL = 8
 
@@ -45,7 +45,7 @@ class Portable(Implementation[BatchNorm]):
         return source.view_refusal(problem)
 
     def configs(self, problem: BatchNorm, device: Device) -> Iterator[Config]:
-        fitted = (_fit(problem, device, knobs) for knobs in _space(problem, device))
+        fitted = (_fit(self, problem, device, knobs) for knobs in _space(self, problem, device))
         return (knobs._asdict() for knobs in dict.fromkeys(fitted))
 
     def adapt(self, problem: BatchNorm, device: Device, wanted: Config) -> Config:
@@ -61,11 +61,11 @@ class Portable(Implementation[BatchNorm]):
             )
             best = min(listed, key=lambda each: self.expected_us(problem, device, each), default={})
             known = {**best, **known}
-        return _fit(problem, device, _knobs(known))._asdict()
+        return _fit(self, problem, device, _knobs(known))._asdict()
 
     def expected_us(self, problem: BatchNorm, device: Device, config: Config) -> float:
         knobs = _knobs(config)
-        tensor = source.view(problem, knobs.mv)
+        tensor = self.view(problem, knobs.mv)
         lanes = knobs.icb // tensor.ch
         strips, row_threads = tensor.strips(lanes), knobs.wg // lanes
         vector_bytes = tensor.vec * problem.dtype.size
@@ -91,8 +91,9 @@ class Portable(Implementation[BatchNorm]):
         return total
 
     def plan(self, problem: BatchNorm, device: Device, config: Config) -> Plan:
-        kernels = _Kernels(problem, device, _knobs(config))
-        plan = source.clear_workspace(problem, kernels.tensor.vec)
+        kernels = _Kernels(self, problem, device, _knobs(config))
+        tensor = kernels.tensor
+        plan = source.clear_workspace(problem, 16 if tensor.is_in_blocks else tensor.vec)
         if kernels.knobs.fuse:
             return plan + kernels.whole_strip()
         passes = kernels.knobs.passes * problem.reduces
@@ -100,11 +101,23 @@ class Portable(Implementation[BatchNorm]):
             plan += kernels.sum(number)
         return plan + kernels.normalize(passes - 1)
 
+    def view(self, problem: BatchNorm, widest: int) -> source.View:
+        return source.view(problem, widest)
+
+    def widths(self, problem: BatchNorm, device: Device) -> Iterable[int]:
+        """The values of `mv` to search."""
+        needs_byte = problem.is_forward and problem.has_workspace
+        narrow = 16 // problem.dtype.size if device.is_gpu else 1
+        return {8, 8 if needs_byte else min(narrow, 8)}
+
+    def headers(self) -> list[Path]:
+        return [source.KERNELS / name for name in ("formulas.h", "strip.h", "rows.h")]
+
 
 class _Kernels:
-    def __init__(self, problem: BatchNorm, device: Device, knobs: Knobs) -> None:
+    def __init__(self, owner: Portable, problem: BatchNorm, device: Device, knobs: Knobs) -> None:
         self.problem, self.device, self.knobs = problem, device, knobs
-        self.tensor = source.view(problem, knobs.mv)
+        self.tensor, self.headers = owner.view(problem, knobs.mv), owner.headers()
         self.lanes = knobs.icb // self.tensor.ch
         self.strips = self.tensor.strips(self.lanes)
 
@@ -160,7 +173,7 @@ class _Kernels:
         shared = {"LANES": self.lanes, "BATCH": self.knobs.uspu, "CHUNK_ROWS": chunk_rows}
         return launch(
             self.device,
-            [*_HEADERS, source.KERNELS / f"{name}.cl"],
+            [*self.headers, source.KERNELS / f"{name}.cl"],
             {**source.constants(self.problem, self.tensor), **shared, **own},
             source.parameters(self.problem) + buffers,
             groups=self.strips * ceil_div(self.tensor.rows, chunk_rows),
@@ -172,14 +185,10 @@ def _knobs(config: Config) -> Knobs:
     return Knobs(**{name: int(value) for name, value in config.items()})
 
 
-def _space(problem: BatchNorm, device: Device) -> Iterator[Knobs]:
+def _space(owner: Portable, problem: BatchNorm, device: Device) -> Iterator[Knobs]:
     is_gpu = device.is_gpu
-    needs_byte = problem.is_forward and problem.has_workspace
-    narrow = 16 // problem.dtype.size if is_gpu else 1
-    for mv, wg in product(
-        {8, 8 if needs_byte else min(narrow, 8)}, (128, 256, 512) if is_gpu else (16, 64)
-    ):
-        tensor = source.view(problem, mv)
+    for mv, wg in product(owner.widths(problem, device), (128, 256, 512) if is_gpu else (16, 64)):
+        tensor = owner.view(problem, mv)
         for lanes in tensor.lane_counts(min(32, wg // tensor.ch))[-5:]:
             icb = lanes * tensor.ch
             rows_each = ceil_div(tensor.rows * lanes, wg)
@@ -197,11 +206,12 @@ def _space(problem: BatchNorm, device: Device) -> Iterator[Knobs]:
                     yield Knobs(far, icb, mv, sspb, uspb, 4, wg, passes=2)
 
 
-def _fit(problem: BatchNorm, device: Device, knobs: Knobs) -> Knobs:
+def _fit(owner: Portable, problem: BatchNorm, device: Device, knobs: Knobs) -> Knobs:
     """The nearest knobs that work, with those that have no effect set to one value."""
-    tensor = source.view(problem, _power_of_two(min(knobs.mv, 8)))
+    tensor = owner.view(problem, _power_of_two(min(knobs.mv, 8)))
     sub_group = next(iter(device.sub_group_sizes), 1)
-    wg = _power_of_two(min(max(knobs.wg, knobs.icb, sub_group, tensor.ch), device.max_threads))
+    fewest = max(knobs.icb, sub_group, tensor.lane_counts(1)[0] * tensor.ch)
+    wg = _power_of_two(min(max(knobs.wg, fewest), device.max_threads))
     lanes = tensor.lane_counts(max(1, min(knobs.icb, wg) // tensor.ch))[-1]
     # The partial sums, and five floats for each channel of the strip, are in local memory.
     while 4 * lanes * tensor.ch * (2 * wg // max(lanes, sub_group) + 5) > device.shared_bytes:

@@ -32,6 +32,8 @@ class View:
     channel_axes: tuple[Axis, ...]
     point_axes: tuple[Axis, ...]
 
+    is_in_blocks = False  # whether a sub-group's vectors interleave, as blocks.h describes
+
     def strips(self, lanes: int) -> int:
         return ceil_div(self.columns, lanes)
 
@@ -90,6 +92,8 @@ def constants(problem: BatchNorm, tensor: View) -> Constants:
         **{f"HAS_{n.upper()}": n in names for n in ("scale", "shift", "diff_scale", "diff_shift")},
         "VEC": tensor.vec,
         "VEC_BYTES": tensor.vec * problem.dtype.size,
+        "TYPE_BYTES": problem.dtype.size,
+        "BLOCK_IO": tensor.is_in_blocks,
         "CH": tensor.ch,
         "ROWS": tensor.rows,
         "COLUMNS": tensor.columns,

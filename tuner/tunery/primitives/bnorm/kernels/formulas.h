@@ -9,6 +9,16 @@
 
 DEFINE_VECTOR(Vector, TYPE, VEC, VEC_BYTES)
 
+#if BLOCK_IO
+INLINE Vector block_load(GLOBAL const TYPE* address) {
+  Vector vector;
+  values_read(address, vector.item);
+  return vector;
+}
+#define Vector_load block_load
+#define Vector_store(address, vector) values_write(address, (vector).item)
+#endif
+
 // Many groups may work on one channel. One of them is the writer of its per-channel outputs.
 typedef struct {
   float centre, scale, shift, variance, running_mean, running_variance;
@@ -116,7 +126,9 @@ INLINE Coefficients channel_finish(PARAMETERS, u32 channel, Channel loaded, floa
 
 // Backward, a vector's bits of the workspace, lowest first.
 INLINE u32 mask_load(PARAMETERS, INDEX at) {
-#if !FORWARD && HAS_MASK
+#if !FORWARD && HAS_MASK && BLOCK_IO
+  return block_mask_load(workspace, at);
+#elif !FORWARD && HAS_MASK
   return workspace[at / 8] >> (VEC == 8 ? 0 : (u32)at % 8);
 #else
   return 0;
@@ -241,7 +253,9 @@ INLINE Output item_output(PARAMETERS, Item item, const Coefficients* coefficient
 
 // Everything but OUTPUT. A mask of less than a byte is merged into a workspace that was zeroed.
 INLINE void store_extras(PARAMETERS, Item item, u32 mask, const int mask_bits, INDEX at) {
-#if FORWARD && HAS_MASK
+#if FORWARD && HAS_MASK && BLOCK_IO
+  block_mask_store(workspace, at, mask);
+#elif FORWARD && HAS_MASK
   if (mask_bits < 8) {
     if (mask) atomic_or_u32((GLOBAL u32*)workspace + at / 32, mask << (u32)at % 32);
   } else if (VEC == 8 || at % 8 == 0) {

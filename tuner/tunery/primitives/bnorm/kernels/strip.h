@@ -8,6 +8,8 @@
 #define LANE (THREAD_ID % LANES)
 #define ROW_THREAD (THREAD_ID / LANES)
 #define OWNS_CHANNEL (THREAD_ID < STRIP)
+// In local memory, the value for channel i of a lane's vector is at i * LANES + lane.
+#define OWN_SLOT (BLOCK_IO ? THREAD_ID : THREAD_ID % CH * LANES + THREAD_ID / CH)
 
 // How many partial sums of one channel are left once each sub-group has added up its own.
 #define PARTS (THREADS / MAX(LANES, SUB_GROUP))
@@ -19,6 +21,7 @@ INLINE int column_is_real(u32 strip) {
 }
 
 INLINE INDEX column_offset(u32 strip) {
+  if (BLOCK_IO) return CHANNEL_OFFSET((INDEX)strip * STRIP);
   const u32 column = column_is_real(strip) ? strip * LANES + LANE : COLUMNS - 1;
   return CHANNEL_OFFSET((INDEX)column * CH);
 }
@@ -26,7 +29,7 @@ INLINE INDEX column_offset(u32 strip) {
 // Hands each channel's value from its owner to the work items of its column.
 #define SHARE_WITH_COLUMNS(shared, own, values)                                                    \
   do {                                                                                             \
-    if (OWNS_CHANNEL) shared[THREAD_ID % CH * LANES + THREAD_ID / CH] = own;                       \
+    if (OWNS_CHANNEL) shared[OWN_SLOT] = own;                                                      \
     group_barrier();                                                                               \
     UNROLL for (int i = 0; i < CH; ++i) values[i] = shared[i * LANES + LANE];                      \
   } while (0)
@@ -59,7 +62,7 @@ INLINE void strip_totals(float* sums, SHARED_PTR float* parts, float* first, flo
   group_barrier();
   *first = *second = 0.0f;
   if (OWNS_CHANNEL) {
-    SHARED_PTR const float* own = parts + THREAD_ID % CH * LANES + THREAD_ID / CH;
+    SHARED_PTR const float* own = parts + OWN_SLOT;
     UNROLL for (u32 i = 0; i < PARTS; ++i) {
       *first += own[i * 2 * STRIP];
       *second += own[i * 2 * STRIP + STRIP];

@@ -1,0 +1,38 @@
+// Intel's sub-group block reads and writes. A sub-group moves a block of `count * SUB_GROUP`
+// neighbouring elements with one address, and item i of lane l is element `i * SUB_GROUP + l`.
+// All its lanes must take part, with the same address, which is a multiple of 16 bytes.
+
+typedef uchar block_bits1;
+typedef ushort block_bits2;
+typedef uint block_bits4;
+#define BLOCK_SUFFIX_1 _uc
+#define BLOCK_SUFFIX_2 _us
+#define BLOCK_SUFFIX_4
+
+#define BLOCK_COUNT_1
+#define BLOCK_COUNT_2 2
+#define BLOCK_COUNT_4 4
+#define BLOCK_COUNT_8 8
+
+#define BLOCK_CALL(verb, count, size)                                                              \
+  CAT(CAT(intel_sub_group_block_##verb, CAT(BLOCK_SUFFIX_, size)), CAT(BLOCK_COUNT_, count))
+#define BLOCK_VECTOR_1(count) CAT(uchar, CAT(BLOCK_COUNT_, count))
+#define BLOCK_VECTOR_2(count) CAT(ushort, CAT(BLOCK_COUNT_, count))
+#define BLOCK_VECTOR_4(count) CAT(uint, CAT(BLOCK_COUNT_, count))
+
+// Defines name_read and name_write, which move a lane's 1, 2, 4 or 8 `items` of `size` bytes.
+#define DEFINE_BLOCK(name, type, size, count)                                                      \
+  typedef union {                                                                                  \
+    CAT(BLOCK_VECTOR_, size)(count) raw;                                                           \
+    type item[count];                                                                              \
+  } name##_Items;                                                                                  \
+  INLINE void name##_read(GLOBAL const type* address, type* items) {                               \
+    name##_Items block;                                                                            \
+    block.raw = BLOCK_CALL(read, count, size)((GLOBAL const CAT(block_bits, size)*)address);       \
+    UNROLL for (int i = 0; i < (count); ++i) items[i] = block.item[i];                             \
+  }                                                                                                \
+  INLINE void name##_write(GLOBAL type* address, const type* items) {                              \
+    name##_Items block;                                                                            \
+    UNROLL for (int i = 0; i < (count); ++i) block.item[i] = items[i];                             \
+    BLOCK_CALL(write, count, size)((GLOBAL CAT(block_bits, size)*)address, block.raw);             \
+  }
