@@ -1,8 +1,9 @@
 """Tuned convolutions beside PyTorch with `cudnn.benchmark` on, on an NVIDIA GPU.
 
-    python -m benchmarks.conv [narrow] [dense] [fused] [portable] [--budget SECONDS] [--match TEXT]
+    python -m benchmarks.conv [SUITE]... [--budget SECONDS] [--match TEXT]
 
 narrow, dense   bf16, channels-last, in all three directions
+layers          the same for other depthwise and grouped layers of MobileNet v2 and ResNeXt-50
 fused           the dense problems forward, with a bias and a ReLU
 portable        the dense problems in strict f32: the implicit GEMM alone, through OpenCL
 """
@@ -30,6 +31,14 @@ NARROW = (
     "g96ic96ih56oc96kh7ph3",
     "g32ic128ih56oc128kh3ph1",
 )
+LAYERS = (
+    "g32ic32ih112oc32kh3ph1",
+    "g576ic576ih14oc576kh3sh2ph1",
+    "g960ic960ih7oc960kh3ph1",
+    "g32ic256ih56oc256kh3sh2ph1",
+    "g32ic512ih14oc512kh3ph1",
+    "g32ic1024ih7oc1024kh3ph1",
+)
 DENSE = (
     "ic64ih56oc256kh1",
     "ic64ih56oc64kh3ph1",
@@ -42,6 +51,7 @@ DIRECTIONS = ("FWD_D", "BWD_D", "BWD_W")
 SUITES = {
     "narrow": ("--dt=bf16", DIRECTIONS, NARROW),
     "dense": ("--dt=bf16", DIRECTIONS, DENSE),
+    "layers": ("--dt=bf16", DIRECTIONS, LAYERS),
     "fused": ("--dt=bf16 --bia-dt=bf16 --attr-post-ops=relu", ("FWD_I",), DENSE),
     "portable": ("--dt=f32", DIRECTIONS, DENSE),
 }

@@ -26,6 +26,7 @@ from tunery.records import Config
 _FEW_CHANNELS = 4
 _MOST_REGISTERS = 255
 _MOST_WARPS = 16
+_RESIDENT = (1, 2, 3, 4, 6, 8)
 _RESERVED_SHARED_BYTES = 1024  # the driver's, for each block
 _SCHEDULERS = 4  # each has a quarter of the registers
 # Of the best tile's share of useful cells.
@@ -60,10 +61,10 @@ class _Matrix(Narrow):
                 could_share = steps > 2 * teams and steps * design.team_warps <= _MOST_WARPS
                 if could_share or design.warps > _MOST_WARPS:
                     continue
-                most = _most_resident(design, needed)
+                most = min(_most_resident(design, needed), _RESIDENT[-1])
                 # Fewer walkers leave fewer parts of a gradient to add.
                 fewest = 1 if problem.is_backward_weights else most / 3
-                for resident in (1, 2, 3, 4, 6, 8):
+                for resident in _RESIDENT:
                     if fewest <= resident <= most:
                         yield replace(design, resident=resident)
 
