@@ -5,9 +5,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TextIO
 
+from tunery.errors import InputError
 from tunery.formats import miopen, verbose
 from tunery.formats.text import place_in
 from tunery.formats.workload import Finding, Mention, Notice, located
+
+MAX_RECORD = 8192
 
 # Distinct lines are held until there are so many, which bounds the memory that a log takes.
 _HELD_LINES = 50_000
@@ -57,6 +60,8 @@ def _parse(held: dict[tuple[_Parser, str], list[int]], name: str) -> Iterator[Fi
     for (parse, record), (line, count) in held.items():
         place = place_in(name, line)
         with located(place):
+            if len(record) > MAX_RECORD:
+                raise InputError(f"a library's line stops at {MAX_RECORD:,} characters", record)
             findings = parse(record, place)
         for found in findings:
             if isinstance(found, Mention):
