@@ -4,15 +4,21 @@ from tunery.client.compiled import CompiledPrimitive
 
 
 @pytest.fixture
-def optimize(client):
-    """Swaps in untuned kernels whatever their speed: on a processor, PyTorch's would always win."""
+def optimize(client, backend):
+    """Swaps in untuned kernels whatever their speed: on a processor, PyTorch's would always win.
+    On a CUDA device, the test's tensors are there too."""
+    import torch
+
     import tunery.torch
 
     def run(model, example, **options):
         options = {"client": client, "budget": 0, "only_faster": False, **options}
         return tunery.torch.optimize(model, example, **options)
 
-    return run
+    torch.set_default_device(None if backend.device.backend == "opencl" else "cuda")
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield run
+    torch.set_default_device(None)
 
 
 @pytest.fixture
@@ -26,11 +32,3 @@ def calls(monkeypatch):
 
     monkeypatch.setattr(CompiledPrimitive, "__call__", record)
     return seen
-
-
-@pytest.fixture(scope="session")
-def client(private_home):
-    from tunery import Client
-
-    with Client() as client:
-        yield client

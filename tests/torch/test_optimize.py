@@ -68,7 +68,7 @@ def test_fifty_training_steps_follow_the_same_loss_curve(pair):
 
 def test_under_autocast_it_is_as_close_to_float32_as_pytorch_is(optimize, calls):
     model, x = classifier(Bottleneck), images().bfloat16()
-    with torch.autocast("cpu", torch.bfloat16):
+    with torch.autocast(x.device.type, torch.bfloat16):
         ours = optimize(copy.deepcopy(model), x.clone().requires_grad_())
     calls.clear()
     exact = step(copy.deepcopy(model), x.float())
@@ -192,7 +192,7 @@ def test_with_no_such_device_the_model_stays_pytorchs_with_a_warning(optimize):
     assert_same(step(ours, images()), step(theirs, images()))
 
 
-def test_refused_tensors_are_copied_and_updates_copied_back(client):
+def test_refused_tensors_are_copied_and_updates_copied_back(client, optimize):
     primitive = client.primitive(tunery.torch.problems(nn.BatchNorm2d(8), images())[0])
     x, running = images().contiguous(), torch.zeros(2, 8, dtype=torch.float16)
     arguments = {"src": x, "scale": torch.ones(1).expand(8), "shift": torch.zeros(9)[1:]}

@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -44,7 +44,7 @@ class CompiledPrimitive:
         self._executable = executable
         self._signature = Signature(problem)
         self._first = min(problem.tensors, key=lambda each: each.role is Role.OUTPUT).name
-        self._calls: dict[Hashable, Call] = {}
+        self._calls: dict[object, Call] = {}
         self._adding = threading.Lock()
 
     def __repr__(self) -> str:

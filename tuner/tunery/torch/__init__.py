@@ -3,7 +3,7 @@
 model = tunery.torch.optimize(model, example_input)
 """
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -116,7 +116,7 @@ def _forwards_restored(model: nn.Module) -> Iterator[None]:
                 attributes["forward"] = forward
 
 
-def _record(model: nn.Module, example: Any, router: Router) -> dict[Hashable, Case]:
+def _record(model: nn.Module, example: Any, router: Router) -> dict[object, Case]:
     """The cases of one forward pass, which changes no buffer and no random state."""
     args = () if isinstance(example, Mapping) else example if type(example) is tuple else (example,)
     kwargs = example if isinstance(example, Mapping) else {}

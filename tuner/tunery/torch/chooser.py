@@ -69,9 +69,11 @@ class Chooser:
         for each in choices:
             self._time_torch(each, device)
         choices = [each for each in choices if each.reason is None]
-        texts = list(dict.fromkeys(text for each in choices for text in each.problems))
         if budget != 0:
-            self._tune(texts, device, budget)
+            self._tune(_problems(choices), device, budget)
+        if self._only_faster:
+            choices = self._with_hope(choices, device)
+        texts = _problems(choices)
         primitives = dict(zip(texts, self._client.warm(texts, device.name), strict=True))
         for each in choices:
             kernels = {name: Kernel(primitives[text], place) for name, text in each.part.problems}
@@ -91,6 +93,16 @@ class Chooser:
         floor_us = sum(_NEAR_FLOOR * each.floor_us(device) + _LAUNCH_US for each in problems)
         if self._only_faster and choice.part.device.type == "cuda" and choice.torch_us < floor_us:
             choice.reason = "PyTorch is close to the floor"
+
+    def _with_hope(self, choices: list[Choice], device: Device) -> list[Choice]:
+        """Spares compiling and checking a vendor library's own first choice."""
+        texts = _problems(choices)
+        answers = dict(zip(texts, self._client.best_many(texts, device.name), strict=True))
+        for each in choices:
+            for answer in map(answers.__getitem__, each.problems):
+                if answer.time_us is None and answer.implementation in device.libraries:
+                    each.reason = f"untuned, Tunery would call {answer.implementation} as well"
+        return [each for each in choices if each.reason is None]
 
     def _tune(self, texts: list[str], device: Device, budget: float | None) -> None:
         answers = zip(texts, self._client.best_many(texts, device.name), strict=True)
@@ -119,6 +131,10 @@ class Chooser:
         return measured
 
 
+def _problems(choices: Sequence[Choice]) -> list[str]:
+    return list(dict.fromkeys(text for each in choices for text in each.problems))
+
+
 def _device_name(place: torch.device) -> str | None:
     """CPU tensors are copied, to whichever device the client uses."""
     if place.type == "cpu":
@@ -143,7 +159,7 @@ def _alone_on(place: torch.device) -> Iterator[None]:
         if place.type in ("cpu", "cuda"):
             stack.enter_context(torch.autocast(place.type, enabled=False))
         stack.enter_context(torch.inference_mode(False))
-        stack.enter_context(torch.enable_grad())  # type: ignore[no-untyped-call]
+        stack.enter_context(torch.enable_grad())
         yield
 
 

@@ -1,7 +1,7 @@
 """Knows which kernels serve each call of a model's layers, and notices calls that are new."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -28,11 +28,11 @@ class Case:
 class Router:
     def __init__(self, chooser: Chooser | None = None) -> None:
         self.chooser = chooser or Chooser()
-        self.routes: dict[Hashable, Kernels] = {}
-        self.noted: dict[Hashable, Case] = {}
+        self.routes: dict[object, Kernels] = {}
+        self.noted: dict[object, Case] = {}
         self.is_recording = False  # then known cases are noted too, and none is adopted unasked
-        self._rows: dict[Hashable, list[Row]] = {}
-        self._history: deque[dict[Hashable, Case]] = deque(maxlen=_PASSES_REMEMBERED)
+        self._rows: dict[object, list[Row]] = {}
+        self._history: deque[dict[object, Case]] = deque(maxlen=_PASSES_REMEMBERED)
         self._adoptions_left = _MOST_ADOPTIONS
         self._counts: list[Tensor] | None = None  # None outside a pass
 
@@ -44,7 +44,7 @@ class Router:
             return True
         return self.is_recording
 
-    def note(self, key: Hashable, layer: str, parts: Callable[[], list[Part]]) -> None:
+    def note(self, key: object, layer: str, parts: Callable[[], list[Part]]) -> None:
         if key not in self.noted:
             try:
                 self.noted[key] = Case(parts())
@@ -52,7 +52,7 @@ class Router:
                 self.noted[key] = Case([], str(refusal))
         self.noted[key].layers.append(layer)
 
-    def adopt(self, cases: Mapping[Hashable, Case], budget: float | None) -> None:
+    def adopt(self, cases: Mapping[object, Case], budget: float | None) -> None:
         """Choose kernels for these cases, after tuning for `budget` seconds a problem."""
         parts = list(dict.fromkeys(part for case in cases.values() for part in case.parts))
         choices = self.chooser.choose(parts, budget)
@@ -97,7 +97,8 @@ class Router:
             for key, case in noted.items()
             if seen[key] >= _SIGHTINGS
         }
-        if cases and not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()):
+        is_on_gpu = any(p.device.type == "cuda" for case in cases.values() for p in case.parts)
+        if cases and not (is_on_gpu and torch.cuda.is_current_stream_capturing()):
             self._adoptions_left -= 1
             self._history.clear()
             self.adopt(cases, budget=0)

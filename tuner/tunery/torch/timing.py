@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from typing import Any
 
 import torch
 
@@ -15,10 +16,11 @@ def time_us(call: Callable[[], object], device: torch.device) -> float:
     host_s = min(_seconds(call) for _ in range(_SAMPLES))
     if device.type != "cuda":
         return host_s * 1e6
-    spans = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(_SAMPLES)]
+    cuda: Any = torch.cuda  # which has few annotations
+    spans = [[cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(_SAMPLES)]
     for start, end in spans:
         # The GPU spins while the calls queue up behind it, and then runs them back to back.
-        torch.cuda._sleep(int(2 * _CALLS * host_s * _CYCLES_A_SECOND))
+        cuda._sleep(int(2 * _CALLS * host_s * _CYCLES_A_SECOND))
         start.record()
         for _ in range(_CALLS):
             call()

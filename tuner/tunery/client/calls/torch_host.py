@@ -36,7 +36,7 @@ def _as_numpy(name: str, tensor: Any) -> NDArray[Any]:
     if dtype not in _CARRIERS:
         return tensor.detach().numpy()
     carried = tensor.detach().view(getattr(torch, _CARRIERS[dtype])).numpy()
-    return carried.view(getattr(ml_dtypes, dtype))
+    return np.asarray(carried.view(getattr(ml_dtypes, dtype)))
 
 
 def _as_torch(array: NDArray[Any]) -> torch.Tensor:

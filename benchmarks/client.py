@@ -1,0 +1,102 @@
+"""The host's cost of the client: importing it, a cached look-up, and a primitive's call.
+
+    python -m benchmarks.client
+
+A call's cost is its time less that of the same launches on arguments that are already bound.
+"""
+
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from tunery import Client, CompiledPrimitive
+from tunery.backends import open_backend
+from tunery.backends.arrays import scalar_bindings
+from tunery.backends.compiler import Compiler
+from tunery.backends.executor import Executable
+from tunery.client.calls.device import Form, form_of
+from tunery.primitives.problem import Role, Tensor
+
+PROBLEMS = (
+    "reorder --stag=nchw --dtag=nhwc 2x64x8x8",
+    "bnorm --tag=nhwc --flags=CH mb2ic64ih8",
+    "bnorm --tag=nhwc --flags=CHA --momentum=0.1 mb2ic64ih8",
+)
+ROUNDS = 31
+
+
+def median_us(call: Callable[[], object], calls: int, wait: Callable[[], object] = int) -> float:
+    """Few enough calls go into a round that the device's queue never fills."""
+    samples = []
+    for _ in range(ROUNDS):
+        wait()
+        started = time.perf_counter()
+        for _ in range(calls):
+            call()
+        samples.append((time.perf_counter() - started) * 1e6 / calls)
+    wait()
+    return statistics.median(samples)
+
+
+def fresh_process_ms(statement: str) -> float:
+    code = f"import time; t = time.perf_counter(); {statement}; print(time.perf_counter() - t)"
+    runs = (float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(3))
+    return statistics.median(runs) * 1e3
+
+
+def array_makers(backend: Any) -> Iterator[tuple[str, Callable[[Tensor, Form], Any], Callable]]:
+    """Each library's name, how it makes an array, and how it waits for the device."""
+    if backend.device.backend == "opencl":
+        from pyopencl.array import Array
+
+        def make(tensor: Tensor, form: Form) -> Any:
+            return Array(backend.stream, form.shape, tensor.dtype.numpy, strides=form.strides)
+
+        yield "PyOpenCL", make, backend.synchronize
+        return
+    import cupy
+    import torch
+
+    def in_cupy(tensor: Tensor, form: Form) -> Any:
+        memory = cupy.cuda.alloc(tensor.nbytes)
+        return cupy.ndarray(form.shape, tensor.dtype.numpy, memory, form.strides)
+
+    yield "CuPy", in_cupy, torch.cuda.synchronize
+    yield "PyTorch", lambda *parts: torch.from_dlpack(in_cupy(*parts)), torch.cuda.synchronize
+
+
+def time_calls(primitive: CompiledPrimitive, backend: Any) -> None:
+    problem = primitive.problem
+    executable = Executable(backend, Compiler(backend), primitive.plan)
+    bindings = {each.name: backend.allocate(each.nbytes).handle for each in problem.tensors}
+    bindings |= scalar_bindings(problem, {}) | executable.new_scratch()
+    bare_us = median_us(partial(executable.run, bindings, backend.stream), 100, backend.synchronize)
+    print(f"{problem}\n  {len(problem.tensors)} tensors; the launches alone take {bare_us:.1f} µs")
+    for library, make, wait in array_makers(backend):
+        every = {each.name: make(each, form_of(each)) for each in problem.tensors}
+        inputs = {t.name: every[t.name] for t in problem.tensors if t.role is not Role.OUTPUT}
+        passed_us, allocated_us = (
+            median_us(partial(primitive, **arguments), 100, wait) - bare_us
+            for arguments in (every, inputs)
+        )
+        print(f"  {library} adds {passed_us:.1f} µs, or {allocated_us:.1f} µs with new outputs")
+
+
+def main() -> None:
+    client = Client()
+    backend = open_backend(client.local_device())
+    print(backend.device.name)
+    client.best(PROBLEMS[1])
+    print(f"cached best(): {median_us(partial(client.best, PROBLEMS[1]), 1000):.2f} µs (target 2)")
+    for primitive in client.warm(PROBLEMS):
+        time_calls(primitive, backend)
+    print(f"import tunery: {fresh_process_ms('import tunery'):.1f} ms (target 200)")
+    print(f"and Client(): {fresh_process_ms('import tunery; tunery.Client()'):.0f} ms")
+
+
+if __name__ == "__main__":
+    main()
