@@ -62,8 +62,9 @@ class Cudnn(Implementation[Conv]):
     def expected_us(self, problem: Conv, device: Device, config: Config) -> float:
         staging = _staging(problem, device)
         inner, shape = staging.problem, problem.geometry
+        time_us = max(1.15 * inner.floor_us(device), 1.7 * inner.arithmetic_us(device))
         is_narrow = shape.groups > 1 or shape.ic <= 4
-        time_us = reductions.LAUNCH_US + (4.0 if is_narrow else 1.7) * inner.floor_us(device)
+        time_us = reductions.LAUNCH_US + (4 * inner.floor_us(device) if is_narrow else time_us)
         # What follows is only an order: cuDNN's own first choice, then the others.
         is_later = config["route"] != _routes(inner)[0] or config["workspace_mib"] == 1
         time_us *= 1 + 0.02 * int(config["rank"]) + 0.01 * is_later
