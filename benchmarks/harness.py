@@ -100,13 +100,17 @@ def time_calls(make_call: Callable[[], Callable[[], object]], bytes_moved: int) 
 
 
 def time_copy(problem: Problem) -> float:
-    """The floor of a memory-bound problem: PyTorch's copy of as many bytes."""
+    """The floor of a memory-bound problem: the faster of two ways to copy as many bytes.
 
-    def make_call() -> Callable[[], object]:
+    In a graph, `copy_` becomes a memcpy node, which an element-wise kernel beats by up to a fifth.
+    """
+
+    def make_call(operation: Callable[..., object]) -> Callable[[], object]:
         source = torch.rand(ceil_div(problem.bytes_moved, 8), device="cuda")
-        return partial(torch.empty_like(source).copy_, source)
+        return partial(operation, torch.empty_like(source), source)
 
-    return time_calls(make_call, problem.bytes_moved)
+    operations = torch.Tensor.copy_, lambda target, source: torch.neg(source, out=target)
+    return min(time_calls(partial(make_call, each), problem.bytes_moved) for each in operations)
 
 
 def report(targets: Mapping[str, tuple[Iterable[float], float]]) -> bool:
