@@ -1,6 +1,7 @@
 """How much a caller may ask for. docs/rest.md states the same figures."""
 
 REQUEST_BYTES = 32 * 2**20
+SNAPSHOT_BYTES = 8 * 2**30
 PROBLEMS_A_JOB = 20_000
 QUEUED_TASKS = 100_000
 BUDGET_S = 86_400

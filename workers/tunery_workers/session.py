@@ -11,7 +11,7 @@ import resource
 import sys
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cached_property, partial
+from functools import cached_property
 from multiprocessing.connection import Connection
 from typing import cast
 
@@ -84,7 +84,7 @@ class Session:
             return Compiler(self._backend)
         # Builds queue here and not in Ray, so that the tuning loop can still cancel them.
         threads = ThreadPoolExecutor(self._width)
-        return Compiler(self._backend, partial(threads.submit, self._build), self._width)
+        return Compiler(self._backend, lambda each: threads.submit(self._build, each), self._width)
 
     def _build(self, kernel: Kernel) -> bytes:
         future = self._builds[kernel.digest] = Future()

@@ -3,7 +3,7 @@
 from fastapi import FastAPI
 from starlette.types import ASGIApp
 
-from tunery_service.api import best, fleet, jobs
+from tunery_service.api import best, fleet, jobs, results
 from tunery_service.api.access import Access
 from tunery_service.api.errors import RESPONSES, handle_errors
 from tunery_service.service import Service
@@ -22,5 +22,6 @@ def create_app(service: Service) -> ASGIApp:
     handle_errors(app)
     app.include_router(best.router)
     app.include_router(jobs.router)
+    app.include_router(results.router)
     app.include_router(fleet.router)
     return Access(best.FastLookups(app, service.lookups), service)

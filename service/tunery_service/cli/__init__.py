@@ -10,6 +10,7 @@ from tunery_service.cli import (
     best,
     check,
     devices,
+    exchange,
     explain,
     jobs,
     problems,
@@ -41,6 +42,8 @@ app.command()(explain.explain)
 app.command()(check.check)
 app.command()(devices.devices)
 app.command()(jobs.jobs)
+app.command()(exchange.export)
+app.command("import")(exchange.import_)
 app.command()(serve.serve)
 app.command()(worker.worker)
 app.add_typer(token.app, name="token")

@@ -17,6 +17,12 @@ def jobs(
     cancel: Annotated[
         bool, typer.Option("--cancel", help="Cancel the job. Its results stay.")
     ] = False,
+    prune: Annotated[
+        float | None,
+        typer.Option(
+            metavar="DAYS", min=0, help="Remove older jobs, and older trials of superseded plans."
+        ),
+    ] = None,
     server: Server = None,
     as_json: Json = False,
 ) -> None:
@@ -29,6 +35,9 @@ def jobs(
     if (wait or cancel) and not job_id:
         raise InputError("--wait and --cancel need a job's id")
     with closing(open_service(server)) as source:
+        if prune is not None:
+            removed = source.call("POST", "/v1/prune", params={"days": prune}, timeout=None)
+            notice(f"removed {removed['jobs']:,} jobs and {removed['trials']:,} trials")
         if not job_id:
             listed = list(map(Job.from_dict, source.call("GET", "/v1/jobs")))
             rows = (

@@ -38,7 +38,7 @@ def choose_devices(names: Sequence[str], reach: Reach) -> list[Device]:
     if not (reach.online or reach.offline):
         raise DeviceError(reach.why_none)
     chosen: dict[tuple[str, str], Device] = {}
-    for name in names or [None]:
+    for name in names or [""]:
         matching = _matching(name, reach.online) or _matching(name, reach.offline)
         if not matching:
             known = ", ".join(sorted({each.name for each in (*reach.online, *reach.offline)}))
@@ -87,9 +87,9 @@ def plan_job(
     return NewJob(items, request.priority, expected_s and reach.start_s + expected_s, notices)
 
 
-def _matching(name: str | None, devices: Sequence[Device]) -> list[Device]:
+def _matching(name: str, devices: Sequence[Device]) -> list[Device]:
     """A name is a device's, a vendor's, or whole words of a model's, such as h100/opencl."""
-    if name is None:
+    if not name:
         return list(devices)
     return [each for each in devices if each.answers_to(name)] or [
         each for each in devices if each.is_like(name)

@@ -131,7 +131,7 @@ def recent_jobs(connection: Connection, limit: int, offset: int = 0) -> list[Job
 
 
 def awaited_devices(connection: Connection, job_id: str) -> Sequence[str]:
-    waiting = job_tasks.c.job_id == job_id, JobState.QUEUED.value == _STATE
+    waiting = job_tasks.c.job_id == job_id, _STATE.in_([JobState.QUEUED])
     return connection.scalars(
         select(tasks.c.device).join(job_tasks).where(*waiting).distinct()
     ).all()
@@ -188,7 +188,7 @@ def _job(connection: Connection, row: Row[Any], detail: Detail) -> Job:
         )
         statement = statement.join_from(job_tasks, tasks).where(own).order_by(job_tasks.c.position)
         if detail == "running":
-            statement = statement.where(JobState.RUNNING.value == _STATE)
+            statement = statement.where(_STATE.in_([JobState.RUNNING]))
         listed = connection.execute(statement).all()
     notices = tuple(json.loads(row.notices))
     return Job(

@@ -80,7 +80,7 @@ class Listing:
             shelves = [values.items() <= facets.items() for facets in self._facets]
             passes &= np.array([*shelves, False])[self._columns["shelf"]]
         if wanted.match:
-            passes &= self._is_stale(slice(None)) == (wanted.match == Match.STALE)
+            passes &= self._is_stale(slice(None)) == (wanted.match == "stale")
         ids = np.flatnonzero(passes)
         for word in sorted(set((wanted.search or "").split()), key=len, reverse=True):
             ids = self._holding(word, ids)

@@ -131,7 +131,7 @@ def _job_path(job_id: str) -> str:
 def _query_fields(query: Query) -> dict[str, Any]:
     device, driver = query.device, query.driver
     if isinstance(device, Device):
-        device, driver = device.name, device.driver
+        driver, device = device.driver, device.name
     return {
         "problem": query.problem,
         "device": device,

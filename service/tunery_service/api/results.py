@@ -1,0 +1,195 @@
+"""Stored results: listings, their trials and history, exports and imports."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated, BinaryIO, Literal
+
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import StreamingResponse
+from sqlalchemy.exc import OperationalError
+
+from tunery.primitives import parse_problem
+from tunery.records import Trial
+from tunery_service import limits
+from tunery_service.api.context import LONGEST_NAME, Limit, Offset, TheService
+from tunery_service.errors import DiskFull, NotFound
+from tunery_service.store.exports import Format, export
+from tunery_service.store.imports import Imported, import_snapshot
+from tunery_service.store.listing import Filter, Listed, Listing, Page, Sort
+from tunery_service.store.pruning import Pruned, prune
+from tunery_service.store.results import Version, versions_of
+from tunery_service.store.trials import load_trials, subject_of
+
+router = APIRouter(prefix="/v1", tags=["results"])
+
+_DOWNLOADS: dict[Format, tuple[str, str]] = {
+    "snapshot": ("tunery.db", "application/vnd.sqlite3"),
+    "table": ("tunery-table.txt", "text/plain"),
+    "csv": ("tunery.csv", "text/csv"),
+    "t4": ("tunery-t4.json", "application/json"),
+}
+
+Text = Annotated[str | None, Query(max_length=LONGEST_NAME)]
+
+
+@dataclass(frozen=True)
+class TensorFacts:
+    name: str
+    role: str
+    dtype: str
+    shape: list[int]
+    nbytes: int
+
+
+@dataclass(frozen=True)
+class Detailed(Listed):
+    description: str = ""
+    tensors: list[TensorFacts] = field(default_factory=list)
+    flops: int = 0
+    bytes_moved: int = 0
+    others: list[Listed] = field(default_factory=list)  # on other devices and drivers
+
+
+async def _filter(
+    kind: Text = None,
+    dir: Text = None,
+    dt: Text = None,
+    device: Text = None,
+    driver: Text = None,
+    implementation: Text = None,
+    match: Literal["exact", "stale"] | None = None,
+    search: Text = None,
+) -> Filter:
+    return Filter(kind, dir, dt, device, driver, implementation, match, search)
+
+
+def _listed(service: TheService, result_id: int) -> Listed:
+    if found := next(Listing(service.index).listed([result_id]), None):
+        return found
+    raise NotFound("no such result", str(result_id))
+
+
+Wanted = Annotated[Filter, Depends(_filter)]
+TheResult = Annotated[Listed, Depends(_listed)]
+
+
+@router.get("/results")
+def page(
+    service: TheService,
+    wanted: Wanted,
+    sort: Sort = "tuned_at",
+    order: Literal["asc", "desc"] = "desc",
+    offset: Offset = 0,
+    limit: Limit = 50,
+) -> Page:
+    """`search` holds words, each of which must be in the problem or the winner's name."""
+    return Listing(service.index).page(wanted, sort, order == "desc", offset, limit)
+
+
+@router.get("/results/{result_id}")
+def result(service: TheService, listed: TheResult) -> Detailed:
+    problem, index = parse_problem(listed.problem), service.index
+    names = dict.fromkeys(each.device.name for each in index.sightings())
+    others = [each for name in names for each in index.ids(name, problem.key) if each != listed.id]
+    return Detailed(
+        **vars(listed),
+        description=problem.description,
+        tensors=[
+            TensorFacts(
+                each.name, each.role.value, str(each.dtype), list(each.layout.shape), each.nbytes
+            )
+            for each in problem.tensors
+        ],
+        flops=problem.flops,
+        bytes_moved=problem.bytes_moved,
+        others=list(Listing(index).listed(others)),
+    )
+
+
+@router.get("/results/{result_id}/trials")
+def trials(service: TheService, listed: TheResult) -> list[Trial]:
+    """In the order of the search, with the causes of failures."""
+    with service.database.read() as connection:
+        return load_trials(connection, subject_of(listed))
+
+
+@router.get("/results/{result_id}/history")
+def history(service: TheService, listed: TheResult) -> list[Version]:
+    """Every result that the problem has had on this device, under any driver, newest first."""
+    with service.database.read() as connection:
+        return versions_of(connection, parse_problem(listed.problem).key, listed.device)
+
+
+@router.get(
+    "/export",
+    response_class=Response,
+    responses={200: {"content": {media: {} for _, media in _DOWNLOADS.values()}}},
+)
+def download(
+    service: TheService, wanted: Wanted, format: Format = "snapshot", trials: bool = False
+) -> StreamingResponse:
+    """The results that pass the filters. With `trials`, a snapshot also holds their trials."""
+    name, media_type = _DOWNLOADS[format]
+    ids = Listing(service.index).select(wanted).tolist()
+    with _scratch_folder() as folder:
+        export(service.database, service.index, ids, format, folder / name, trials)
+        file = (folder / name).open("rb")  # it outlives its name
+        headers = {
+            "Content-Disposition": f'attachment; filename="{name}"',
+            "Content-Length": str((folder / name).stat().st_size),
+        }
+    return StreamingResponse(_chunks(file), media_type=media_type, headers=headers)
+
+
+@router.post(
+    "/import",
+    openapi_extra={
+        "requestBody": {
+            "required": True,
+            "content": {
+                "application/octet-stream": {"schema": {"type": "string", "format": "binary"}}
+            },
+        }
+    },
+)
+async def upload(service: TheService, request: Request) -> Imported:
+    """Merge a snapshot, which is the request's body. Doing so again changes nothing."""
+    too_long = HTTPException(413, f"a snapshot stops at {limits.SNAPSHOT_BYTES // 2**30} GiB")
+    if int(request.headers.get("content-length", 0)) > limits.SNAPSHOT_BYTES:
+        raise too_long
+    with _scratch_folder() as folder:
+        with (folder / "snapshot").open("wb") as file:
+            async for chunk in request.stream():
+                await run_in_threadpool(file.write, chunk)
+                if file.tell() > limits.SNAPSHOT_BYTES:
+                    raise too_long
+        imported = await run_in_threadpool(import_snapshot, service.database, folder / "snapshot")
+    await run_in_threadpool(service.follow)
+    return imported
+
+
+@router.post("/prune")
+def remove_old(service: TheService, days: Annotated[float, Query(ge=0, le=36_500)] = 30) -> Pruned:
+    """Remove ended jobs, and trials of superseded plans, that are older than so many days."""
+    return prune(service.database, days * 86_400)
+
+
+@contextmanager
+def _scratch_folder() -> Iterator[Path]:
+    try:
+        with TemporaryDirectory(prefix="tunery-") as folder:
+            yield Path(folder)
+    except (OSError, OperationalError) as error:
+        raise DiskFull(
+            f"the service's temporary folder can't be written: {getattr(error, 'orig', error)}"
+        ) from None
+
+
+def _chunks(file: BinaryIO) -> Iterator[bytes]:
+    with file:
+        while chunk := file.read(2**20):
+            yield chunk

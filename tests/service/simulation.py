@@ -1,0 +1,111 @@
+"""A cluster with no Ray and no hardware. Its trials take a fixed time, on real candidates."""
+
+import time
+import zlib
+from dataclasses import replace
+
+from tunery.backends.recorded import recorded_device
+from tunery.device import LocalDevice
+from tunery.measure.bench import trial_of
+from tunery.primitives import parse_problem
+from tunery.records import Match, Status
+from tunery.search.choices import Choices
+from tunery_workers.messages import Report, Tuned
+from tunery_workers.survey import Survey
+from tunery_workers.version import fingerprint, release
+
+H100 = replace(
+    recorded_device("nvidia-sm_90/cuda"),
+    model="NVIDIA H100 80GB HBM3",
+    driver="580.1",
+    compiler="13.0",
+    libraries={},
+)
+MI300 = replace(recorded_device("amd-gfx942/hip"), model="AMD Instinct MI300X", driver="7.0")
+
+
+def node(name, *devices):
+    """A node with one piece of hardware for each device."""
+    found = (LocalDevice(device, number, f"gpu{number}") for number, device in enumerate(devices))
+    return Survey(name, release(), tuple(found))
+
+
+def search(order, count):
+    """The trials of an order that aren't known yet, and its result."""
+    request = order.request
+    choices = Choices(parse_problem(request.problem), order.local.device, request.selection)
+    ranked = choices.ranked()
+    spaced = [each.candidate for each in ranked[:: max(len(ranked) // count, 1)][:count]]
+    trials = {}
+    for candidate in (*spaced, *filter(None, map(choices.adapt, request.first))):
+        trial = trial_of(candidate, choices.plan(candidate), Status.OK)
+        luck = 0.7 + 0.6 * zlib.crc32(str(candidate).encode()) / 2**32
+        time_us = round(choices.expected_us(candidate) * luck, 3)
+        trials[trial.digest] = replace(trial, time_us=time_us, spread_us=0.01)
+    default, winner = next(iter(trials.values())), min(trials.values(), key=lambda t: t.time_us)
+    result = replace(
+        choices.unmeasured(winner.candidate, Match.EXACT),
+        time_us=winner.time_us,
+        spread_us=winner.spread_us,
+        default_time_us=default.time_us,
+    )
+    known = {trial.digest for trial in request.known}
+    return [trial for trial in trials.values() if trial.digest not in known], result
+
+
+class SimulatedWorker:
+    """A `WorkerHandle`."""
+
+    def __init__(self, trials=8, trial_s=0.0):
+        self.trials, self.trial_s = trials, trial_s
+        self.orders = []
+        self.spans = []  # when each order began and ended
+        self.failure = None  # to end every order with
+        self._left, self._ending, self._due = [], None, 0.0
+
+    def start(self, order):
+        self.orders.append(order)
+        self._left, result = search(order, self.trials)
+        self._ending = self.failure or Tuned(result, fingerprint())
+        self._due = time.time()
+        self.spans.append((self._due, self._due + self.trial_s * len(self._left)))
+
+    def report(self, wait_s):
+        end = self._due + self.trial_s * len(self._left)
+        time.sleep(max(min(wait_s, end - time.time()), 0))
+        is_over = time.time() >= end
+        count = len(self._left) if is_over else int((time.time() - self._due) / self.trial_s)
+        done, self._left = self._left[:count], self._left[count:]
+        self._due += self.trial_s * count
+        return Report(tuple(done), self._ending if is_over else None)
+
+    def stop(self):
+        self._left, self._ending = [], None
+        return Report()
+
+    def close(self):
+        pass
+
+
+class SimulatedCluster:
+    """A `Cluster`. Change `surveys` to make nodes come and go."""
+
+    def __init__(self, *surveys, make_worker=SimulatedWorker):
+        self.surveys = {survey.node: survey for survey in surveys}
+        self.workers = []
+        self._make_worker = make_worker
+
+    @property
+    def orders(self):
+        return [order for worker in self.workers for order in worker.orders]
+
+    def nodes(self):
+        return list(self.surveys)
+
+    def survey(self, node):
+        return self.surveys[node]
+
+    def open_worker(self, node):
+        worker = self._make_worker()
+        self.workers.append(worker)
+        return worker
