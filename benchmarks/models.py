@@ -23,7 +23,7 @@ import torchvision
 from torch import nn
 
 import tunery.torch
-from tunery import Client, Match
+from tunery import Client
 
 # The speed-ups over eager and over torch.compile that a graph should reach.
 TARGETS = {"mobilenet_v2": (2.0, 1.5), "resnet50": (1.6, 1.2), "resnext50_32x4d": (1.6, 1.2)}
@@ -107,9 +107,8 @@ def tune(client: Client, models: list[nn.Module], seconds: float) -> None:
         if time.monotonic() - started > seconds:
             client.cancel(job)
 
-    client.wait(job, stop_in_time)
+    tuned = sum(task.result is not None for task in client.wait(job, stop_in_time).tasks)
     client.close()
-    tuned = sum(each.match is Match.EXACT for each in client.best_many(texts))
     print(f"{tuned} of {len(texts)} problems tuned in {time.monotonic() - started:.0f} s")
 
 

@@ -11,13 +11,12 @@ from cupy.cuda import runtime
 
 from tunery.backends.base import Stream
 from tunery.backends.executor import Executable
-from tunery.client.calls.device import DeviceCall, Form
+from tunery.client.calls.device import REMEMBERED_PLACEMENTS, DeviceCall, Form
 from tunery.client.calls.signature import Signature
 from tunery.errors import DeviceError, InputError
 from tunery.primitives.problem import Tensor
 
 _PER_THREAD_STREAM = 2  # this one handle stands for another stream in each thread
-_REMEMBERED_PLACEMENTS = 64
 _REMEMBERED_POINTERS = 2**14
 
 
@@ -44,8 +43,7 @@ class Launcher:
         self._borrowed = tuple(each for each in scratch if each not in self._kept)
         self._sets: dict[Hashable, dict[str, Any]] = {}
         self._enqueuing = threading.Lock()  # two threads' steps on one stream must not interleave
-        # Caching allocators hand out the same addresses step after step.
-        self._bind = lru_cache(_REMEMBERED_PLACEMENTS)(self._check_and_bind)
+        self._bind = lru_cache(REMEMBERED_PLACEMENTS)(self._check_and_bind)
 
     def launch(self, addresses: tuple[int, ...], values: Mapping[str, Any], stream: Stream) -> None:
         if runtime.getDevice() != self._ordinal:

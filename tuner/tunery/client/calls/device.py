@@ -9,6 +9,9 @@ from tunery.errors import InputError
 from tunery.layout import Layout
 from tunery.primitives.problem import Role, Tensor
 
+# Callers use the same addresses step after step, so a check of them is worth remembering.
+REMEMBERED_PLACEMENTS = 64
+
 
 class Form(NamedTuple):
     """An array's shape, and its strides in bytes."""

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Hashable, Mapping
+from functools import lru_cache
 from typing import Any
 
 from pyopencl.array import Array
@@ -9,10 +10,13 @@ from pyopencl.array import Array
 from tunery.backends.executor import Executable
 from tunery.backends.opencl import OpenClBackend
 from tunery.backends.opencl_runtime import cl
-from tunery.client.calls.device import DeviceCall, Form
+from tunery.client.calls.device import REMEMBERED_PLACEMENTS, DeviceCall, Form
 from tunery.client.calls.signature import Signature
 from tunery.errors import InputError
 from tunery.primitives.problem import Tensor
+
+_QUEUE = cl.event_info.COMMAND_QUEUE
+_PARENT, _OFFSET = cl.mem_info.ASSOCIATED_MEMOBJECT, cl.mem_info.OFFSET
 
 
 class OpenClCall(DeviceCall):
@@ -25,6 +29,7 @@ class OpenClCall(DeviceCall):
         self._backend, self._executable = backend, executable
         self._scratch: dict[Any, dict[str, Any]] = {}  # runs on one queue never overlap
         self._enqueuing = threading.Lock()
+        self._require_placement = lru_cache(REMEMBERED_PLACEMENTS)(signature.require_placement)
 
     @staticmethod
     def _fingerprint(array: Any) -> Hashable:
@@ -44,20 +49,21 @@ class OpenClCall(DeviceCall):
 
     def _run(self, arrays: Mapping[str, Any], scalars: Mapping[str, Any]) -> None:
         queue = self._queue(arrays)
-        placed = {name: self._place(name, array) for name, array in arrays.items()}
-        self._signature.require_placement([address for _, address in placed.values()])
-        bindings = {name: buffer for name, (buffer, _) in placed.items()}
-        pending = [event for array in arrays.values() for event in array.events]
+        buffers, addresses = zip(*map(self._place, arrays, arrays.values()), strict=True)
+        self._require_placement(addresses)
+        bindings = dict(zip(arrays, buffers, strict=True), **scalars)
+        events = {id(event): event for array in arrays.values() for event in array.events}
+        elsewhere = [each for each in events.values() if each.get_info(_QUEUE) != queue]
         with self._enqueuing:
-            if queue not in self._scratch:
+            if (scratch := self._scratch.get(queue)) is None:
                 self._require_fit(queue)
-                self._scratch[queue] = self._executable.new_scratch()
-            if pending:
-                cl.enqueue_barrier(queue, wait_for=pending)
-            self._executable.run({**bindings, **scalars, **self._scratch[queue]}, queue)
+                scratch = self._scratch[queue] = self._executable.new_scratch()
+            if elsewhere:
+                cl.enqueue_barrier(queue, wait_for=elsewhere)
+            self._executable.run(bindings | scratch, queue)
             done = cl.enqueue_marker(queue)
         for name in self._signature.outputs:
-            arrays[name].add_event(done)
+            arrays[name].events[:] = [done]  # it follows all the earlier ones
 
     def _queue(self, arrays: Mapping[str, Any]) -> Any:
         queues = (array.queue for array in arrays.values() if array.queue is not None)
@@ -76,8 +82,11 @@ class OpenClCall(DeviceCall):
             return self._backend.allocate(0).handle, 0
         if not isinstance(data, cl.MemoryObjectHolder):
             raise InputError("its memory is not an OpenCL buffer", name)
-        whole = data.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT) or data
-        start = data.get_info(cl.mem_info.OFFSET) + array.offset
+        whole, start = data.get_info(_PARENT), array.offset
+        if whole is None:
+            whole = data
+        else:
+            start += data.get_info(_OFFSET)
         if array.offset:
             alignment = self._backend.stream.device.mem_base_addr_align // 8
             if start % alignment:
