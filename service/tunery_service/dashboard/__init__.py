@@ -1,0 +1,1 @@
+"""The dashboard: static pages over the API, and the few figures that only they need."""

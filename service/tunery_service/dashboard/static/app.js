@@ -1,0 +1,99 @@
+// Opens the page that the URL's fragment names. All of a page's state is in that fragment.
+
+import { html, nothing, render } from "./vendor/lit-html/lit-html.js";
+import { empty, failure, link, loading } from "./widgets.js";
+
+const ROUTES = [
+  { path: /^\/?$/, module: "overview", section: "overview" },
+  { path: /^\/results$/, module: "results", section: "results" },
+  { path: /^\/results\/(\d+)$/, module: "result", section: "results" },
+  { path: /^\/jobs$/, module: "jobs", section: "jobs" },
+  { path: /^\/jobs\/new$/, module: "new-job" },
+  { path: /^\/jobs\/(\w+)$/, module: "job", section: "jobs" },
+];
+
+const main = document.querySelector("main");
+let visit = new AbortController();
+let shownPath = null;
+
+/** What a page's module is handed. Its signal is aborted when the URL changes. */
+class Page {
+  constructor(path, id, query, signal) {
+    Object.assign(this, { path, id, query, signal });
+    this.isNew = path !== shownPath; // false where only the query has changed
+  }
+
+  show(title, content) {
+    if (this.signal.aborted) return;
+    document.title = `${title} · Tunery`;
+    render(content, main);
+    main.ariaBusy = "false";
+  }
+
+  /** This page's address with some of its query changed. */
+  href(changes) {
+    return link(this.path, { ...this.query, ...changes });
+  }
+
+  /** `replace` adds no step to the history. */
+  change(changes, { replace = false } = {}) {
+    history[replace ? "replaceState" : "pushState"](null, "", this.href(changes));
+    openPage();
+  }
+
+  /** Calls `refresh` until the page is left, resting while the tab is hidden. */
+  async poll(refresh, intervalMs = 3000) {
+    await refresh();
+    const again = async () => {
+      if (this.signal.aborted) return;
+      if (!document.hidden) await refresh().catch((error) => this.fail(error));
+      setTimeout(again, intervalMs);
+    };
+    setTimeout(again, intervalMs);
+  }
+
+  fail(error) {
+    this.show("Error", failure(error, { retry: openPage, isPage: true }));
+  }
+}
+
+async function openPage() {
+  visit.abort();
+  visit = new AbortController();
+  const [, path, search] = location.hash.match(/^#?([^?]*)\??(.*)$/);
+  const route = ROUTES.find((each) => each.path.test(path));
+  const query = Object.fromEntries(new URLSearchParams(search));
+  const page = new Page(path, route?.path.exec(path)[1], query, visit.signal);
+
+  for (const tab of document.querySelectorAll("#top nav a")) {
+    tab.ariaCurrent = tab.dataset.section === route?.section ? "page" : null;
+  }
+  main.ariaBusy = "true";
+  if (page.isNew) {
+    render(nothing, main);
+    render(loading(), main);
+    if (shownPath !== null) main.focus();
+    scrollTo(0, 0);
+    shownPath = path;
+  }
+  if (!route) {
+    const advice = html`Check the address, or go to the <a href="#/">overview</a>.`;
+    return page.show("No such page", empty("There is no such page", advice));
+  }
+  try {
+    await (await import(`./pages/${route.module}.js`)).open(page);
+  } catch (error) {
+    page.fail(error);
+  }
+}
+
+addEventListener("hashchange", openPage);
+addEventListener("keydown", (event) => {
+  const search = main.querySelector("input[type=search]");
+  if (event.key === "/" && search && !event.target.matches("input, textarea, select")) {
+    event.preventDefault();
+    search.focus();
+  }
+});
+document.querySelector("#skip").addEventListener("click", () => main.focus());
+openPage();
