@@ -15,6 +15,9 @@ from tunery.plan import Kernel
 
 Build = Callable[[Kernel], Future[bytes]]
 
+# Compilers hold a lock for much of a build, so more threads would only queue work that can no
+# longer be cancelled.
+_MOST_THREADS = 3
 _KEPT_IN_MEMORY = 1024
 _KEPT_ON_DISK_BYTES = 2**30
 _BUILDS_BETWEEN_TRIMS = 1000
@@ -24,7 +27,7 @@ class Compiler:
     def __init__(self, backend: Backend, build: Build | None = None, width: int | None = None):
         """`build` starts one compile, `width` of which can run at once. By default they run on
         threads of this process."""
-        self.width = width or len(os.sched_getaffinity(0))
+        self.width = width or min(_MOST_THREADS, len(os.sched_getaffinity(0)))
         threads = ThreadPoolExecutor(self.width)
         self._build: Build = build or (lambda kernel: threads.submit(backend.compile, kernel))
         device = backend.device

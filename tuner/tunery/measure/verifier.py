@@ -6,8 +6,10 @@ from typing import Any
 from tunery.backends.arrays import POISON, scalar_bindings
 from tunery.backends.base import Buffer
 from tunery.backends.executor import Executable
+from tunery.device import Device
 from tunery.dtypes import DataType
 from tunery.measure.instruments import EQUAL_BITS, Guarded, Instruments
+from tunery.plan import Plan
 from tunery.primitives import primitive
 from tunery.primitives.checks import Check
 from tunery.primitives.problem import Problem, Role, Tensor
@@ -25,21 +27,33 @@ class InputSet:
     derive: Executable | None
 
 
+def precompile(instruments: Instruments, problem: Problem) -> None:
+    """Start every compile that a `Verifier` will wait for."""
+    device = instruments.backend.device
+    derived = (check.derive for check in primitive(problem.kind).checks(problem, device))
+    for plan in filter(None, (_reference_plan(problem, device), *derived)):
+        for kernel in plan.kernels:
+            instruments.compiler.submit(kernel)
+    instruments.precompile(problem.inputs, problem.outputs)
+
+
+def _reference_plan(problem: Problem, device: Device) -> Plan:
+    reference = primitive(problem.kind).reference
+    return reference.plan(problem, device, next(iter(reference.configs(problem, device))))
+
+
 class Verifier:
     def __init__(self, instruments: Instruments, problem: Problem) -> None:
         """Makes the inputs and runs the reference. Raises `TooLarge` before it allocates."""
         self._instruments = instruments
         self._backend = backend = instruments.backend
         self._problem = problem
-        own = primitive(problem.kind)
-        checks = own.checks(problem, backend.device)
+        checks = primitive(problem.kind).checks(problem, backend.device)
         # Besides each check's set, one that plans work on and one to time them with.
         problem.require_fit(backend.device, copies=len(checks) + 2 + problem.is_deterministic)
-        self._inputs = [each for each in problem.tensors if each.role is not Role.OUTPUT]
-        self._outputs = [each for each in problem.tensors if each.role is not Role.INPUT]
-        instruments.precompile(self._inputs, self._outputs)
-        config = next(iter(own.reference.configs(problem, backend.device)))
-        plan = own.reference.plan(problem, backend.device, config)
+        self._inputs, self._outputs = problem.inputs, problem.outputs
+        precompile(instruments, problem)
+        plan = _reference_plan(problem, backend.device)
         reference = Executable(backend, instruments.compiler, plan)
 
         self._working: dict[str, Guarded] = {}

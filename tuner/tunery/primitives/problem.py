@@ -120,6 +120,16 @@ class Problem(ABC):
         return next(tensor for tensor in self.tensors if tensor.name == name)
 
     @property
+    def inputs(self) -> list[Tensor]:
+        """The tensors that are read, which include the updated ones."""
+        return [tensor for tensor in self.tensors if tensor.role is not Role.OUTPUT]
+
+    @property
+    def outputs(self) -> list[Tensor]:
+        """The tensors that are written, which include the updated ones."""
+        return [tensor for tensor in self.tensors if tensor.role is not Role.INPUT]
+
+    @property
     def bytes_moved(self) -> int:
         """Each input read once and each output written once."""
         return sum(

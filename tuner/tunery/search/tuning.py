@@ -12,7 +12,9 @@ from tunery.backends.base import Backend
 from tunery.backends.compiler import Compiler
 from tunery.errors import DeviceError
 from tunery.measure.bench import Bench, trial_of
+from tunery.measure.instruments import Instruments
 from tunery.measure.statistics import pick_winner
+from tunery.measure.verifier import precompile
 from tunery.plan import Plan
 from tunery.primitives import parse_problem
 from tunery.records import Candidate, Config, Match, Result, Status, Trial
@@ -70,6 +72,7 @@ def tune(
 
     yield Running(None, _SETUP_LIMIT_S)
     started = time.monotonic()
+    precompile(Instruments(backend, compiler), choices.problem)  # ahead of the candidates
     queue.fill()
     bench = Bench(backend, compiler, choices.problem)
     floor_us = bench.floor_us()
