@@ -6,6 +6,7 @@ from starlette.types import ASGIApp
 from tunery_service.api import best, fleet, jobs, results
 from tunery_service.api.access import Access
 from tunery_service.api.errors import RESPONSES, handle_errors
+from tunery_service.dashboard.routes import add_dashboard
 from tunery_service.service import Service
 from tunery_workers.version import release
 
@@ -24,4 +25,5 @@ def create_app(service: Service) -> ASGIApp:
     app.include_router(jobs.router)
     app.include_router(results.router)
     app.include_router(fleet.router)
+    add_dashboard(app)
     return Access(best.FastLookups(app, service.lookups), service)
