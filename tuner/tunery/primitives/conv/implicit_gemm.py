@@ -82,7 +82,6 @@ class ImplicitGemm(Implementation[Conv]):
     """A subclass for matrix instructions has its own `multiply`, `tilings` and `step_us`."""
 
     name = "implicit_gemm"
-    multiply: Path = source.KERNELS / "gemm_multiply.h"
 
     def refusal(self, problem: Conv, device: Device) -> str | None:
         if problem.is_empty:
@@ -106,6 +105,9 @@ class ImplicitGemm(Implementation[Conv]):
             filling = (min(most, each * device.compute_units // tiles) for each in _GROUPS_A_UNIT)
             for splits in sorted({1, *(each for each in filling if each > 1)}):
                 yield {**asdict(tiling), "splits": splits}
+
+    def multiply(self, device: Device) -> list[Path | str]:
+        return [source.KERNELS / "gemm_multiply.h"]
 
     def tilings(self, problem: Conv, device: Device) -> Iterator[Tiling]:
         matrices = Matrices.of(problem)
@@ -171,7 +173,7 @@ class ImplicitGemm(Implementation[Conv]):
             "UNROLL_STEPS": "UNROLL" if device.is_gpu else "NO_UNROLL",
         }
         kernels = source.KERNELS
-        files = [kernels / "result.h", kernels / "gemm_matrices.h", self.multiply]
+        files = [kernels / "result.h", kernels / "gemm_matrices.h", *self.multiply(device)]
         files += [kernels / "gemm_loaders.h", kernels / "implicit_gemm.cl"]
         kernel = launch(
             device,

@@ -92,7 +92,7 @@ class Narrow(Implementation[Conv]):
 def render(
     problem: Conv,
     device: Device,
-    files: Sequence[Path],
+    files: Sequence[Path | str],
     constants: Constants,
     parts: int,
     grid: Grid,
