@@ -1,14 +1,18 @@
 """Sub-group block reads and writes, which Intel's CPU runtime has too."""
 
+import random
+
 import pytest
 
 from tests.contract import run_plan
 from tests.primitives.bnorm import cases as bnorm
+from tests.primitives.reorder.cases import assert_exact
+from tests.vendors.samples import COUNT
 from tunery.backends.recorded import recorded_device
 from tunery.codegen.intel import block_io_refusal
 from tunery.primitives import parse_problem
 from tunery.records import Candidate
-from tunery.search.choices import Choices
+from tunery.search.choices import Choices, Selection
 
 
 @pytest.fixture
@@ -47,3 +51,27 @@ def test_batch_norm_in_blocks_is_offered_only_where_blocks_are_aligned():
     assert refusals("bnorm --tag=nhwc mb2ic64ih7", "intel-dg2") == [None]
     assert "multiple of 16" in refusals("bnorm --tag=nhwc mb2ic72ih7", "intel-dg2")[0]
     assert "Intel's OpenCL" in refusals("bnorm --tag=nhwc mb2ic64ih7", "amd-gfx942/opencl")[0]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "--sdt=bf16 --ddt=bf16 --stag=nchw --dtag=nhwc 2x48x4x12",
+        "--sdt=f32 --ddt=s8 --dtag=nChw16c --attr-scales=src:per_dim_1 2x19x8x10",
+        "--sdt=u8 --ddt=f16 --stag=nChw32c --dtag=nChw16c --attr-post-ops=sum:0.5 3x70x3x5",
+        "--sdt=f16 --ddt=f32 --strides=80x1:64x1 --offsets=16:32 7x48",
+    ],
+)
+def test_reorders_in_blocks_equal_numpy_s(intel, compiler, text):
+    problem = parse_problem(f"reorder {text}")
+    choices = Choices(problem, intel.device, Selection(only=("block_io",)))
+    ranked = choices.ranked()
+    chosen = [each.candidate for each in random.Random(0).sample(ranked, min(COUNT, len(ranked)))]
+    assert_exact(intel, compiler, problem, [(each, choices.plan(each)) for each in chosen])
+
+
+@pytest.mark.parametrize(
+    "text", ["--dtag=nhwc 2x17x7x7", "--offsets=0:4 64x64", "--strides=65x1: 64x64", "0x16"]
+)
+def test_a_reorder_whose_blocks_would_not_be_aligned_is_refused(text):
+    assert "aligned runs of 16" in refusals(f"reorder {text}", "intel-pvc")[0]

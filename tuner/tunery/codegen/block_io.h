@@ -20,19 +20,17 @@ typedef uint block_bits4;
 #define BLOCK_VECTOR_2(count) CAT(ushort, CAT(BLOCK_COUNT_, count))
 #define BLOCK_VECTOR_4(count) CAT(uint, CAT(BLOCK_COUNT_, count))
 
-// Defines name_read and name_write, which move a lane's 1, 2, 4 or 8 `items` of `size` bytes.
-#define DEFINE_BLOCK(name, type, size, count)                                                      \
+// Defines `Name`, a lane's 1, 2, 4 or 8 items of `size` bytes, with Name_read and Name_write.
+#define DEFINE_BLOCK(Name, type, size, count)                                                      \
   typedef union {                                                                                  \
     CAT(BLOCK_VECTOR_, size)(count) raw;                                                           \
     type item[count];                                                                              \
-  } name##_Items;                                                                                  \
-  INLINE void name##_read(GLOBAL const type* address, type* items) {                               \
-    name##_Items block;                                                                            \
+  } Name;                                                                                          \
+  INLINE Name Name##_read(GLOBAL const type* address) {                                            \
+    Name block;                                                                                    \
     block.raw = BLOCK_CALL(read, count, size)((GLOBAL const CAT(block_bits, size)*)address);       \
-    UNROLL for (int i = 0; i < (count); ++i) items[i] = block.item[i];                             \
+    return block;                                                                                  \
   }                                                                                                \
-  INLINE void name##_write(GLOBAL type* address, const type* items) {                              \
-    name##_Items block;                                                                            \
-    UNROLL for (int i = 0; i < (count); ++i) block.item[i] = items[i];                             \
+  INLINE void Name##_write(GLOBAL type* address, Name block) {                                     \
     BLOCK_CALL(write, count, size)((GLOBAL CAT(block_bits, size)*)address, block.raw);             \
   }

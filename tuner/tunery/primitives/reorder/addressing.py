@@ -21,6 +21,7 @@ class Addressing:
     width: int
     threads: int
     group_order: Side  # neighbouring work-groups take neighbouring tiles of this side
+    worker: str = "THREAD_ID"  # which of the `threads` this is; it may be a whole sub-group
 
     @property
     def items(self) -> int:
@@ -34,7 +35,8 @@ class Addressing:
         start = [walk.side.name.lower(), str(whole.layout(walk.side).offset)]
         # Each term is added to the pointer, so that constant ones fold into the instruction.
         address = [*start, self._origin(strides), *self.terms(walk.axes, "0u", cast="(INDEX)")]
-        in_tile = f"(item) * THREADS + THREAD_ID < {vectors}" if vectors % self.threads else "1"
+        number = f"(item) * {self.threads} + {self.worker}"
+        in_tile = f"{number} < {vectors}" if vectors % self.threads else "1"
         constants: dict[str, int | str] = {
             "WIDTH": self.width,
             "BYTES": self.width * walk.item_bytes,
@@ -56,7 +58,7 @@ class Addressing:
         rest = list(reversed(merge_axes(reversed(axes))))
         terms = []
         position, count = "", 1
-        for name, size in ((element, self.width), ("THREAD_ID", self.threads), ("(item)", 0)):
+        for name, size in ((element, self.width), (self.worker, self.threads), ("(item)", 0)):
             position = f"{name} * {count} + {position}" if position else name
             count *= size
             if parts := split(rest, count) if count else (rest, []):

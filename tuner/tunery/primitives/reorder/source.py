@@ -31,7 +31,7 @@ def is_padding(problem: Reorder, indices: Sequence[str]) -> str:
 def one_launch(
     problem: Reorder,
     device: Device,
-    files: Sequence[str],
+    files: Sequence[str | Path],
     constants: Constants,
     groups: int,
     threads: int,

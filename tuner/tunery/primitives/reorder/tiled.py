@@ -42,23 +42,23 @@ class _Tiled(Implementation[Reorder]):
         )
 
     def configs(self, problem: Reorder, device: Device) -> Iterable[Config]:
-        tiles = _tiles(problem)
+        tiles = tiles_of(problem)
         has_large = any(self._is_large(walks, device) for walks in tiles.values())
         for (src_run, dst_run), walks in tiles.items():
             if self._is_large(walks, device) or (not has_large and self._fits(walks, device)):
                 tile = walks[0].tile
-                choices = product(self._threads(walks, device), _orders(tile), self._extras())
+                choices = product(self._threads(walks, device), orders_of(tile), self._extras())
                 for threads, order, extra in choices:
                     runs = {"src_run": src_run, "dst_run": dst_run}
                     yield {**runs, "threads": threads, "order": order.name.lower(), **extra}
 
     def expected_us(self, problem: Reorder, device: Device, config: Config) -> float:
-        sides = self._sides(_walks_of(problem, config))
+        sides = self._sides(walks_of(problem, config))
         staging = _side(config, "staging") if "staging" in config else None
         return cost.expected_us(device, sides, int(config["threads"]), staging)
 
     def plan(self, problem: Reorder, device: Device, config: Config) -> Plan:
-        walks, threads = _walks_of(problem, config), int(config["threads"])
+        walks, threads = walks_of(problem, config), int(config["threads"])
         order = _side(config, "order")
         src, dst = (Addressing(walk, width, threads, order) for walk, width in self._sides(walks))
         indices = ", ".join(dst.index(dim) for dim in range(len(problem.shape)))
@@ -160,7 +160,7 @@ class Transpose(_Tiled):
 
 
 @lru_cache(maxsize=64)
-def _tiles(problem: Reorder) -> dict[tuple[int, int], Walks]:
+def tiles_of(problem: Reorder) -> dict[tuple[int, int], Walks]:
     """Each distinct tile, under the longest runs that give it."""
     whole = factored(problem)
     assert whole
@@ -177,14 +177,14 @@ def _tiles(problem: Reorder) -> dict[tuple[int, int], Walks]:
     }
 
 
-def _walks_of(problem: Reorder, config: Config) -> Walks:
-    return _tiles(problem)[int(config["src_run"]), int(config["dst_run"])]
+def walks_of(problem: Reorder, config: Config) -> Walks:
+    return tiles_of(problem)[int(config["src_run"]), int(config["dst_run"])]
 
 
 def _side(config: Config, name: str) -> Side:
     return Side[str(config[name]).upper()]
 
 
-def _orders(tile: Tile) -> list[Side]:
+def orders_of(tile: Tile) -> list[Side]:
     src, dst = ([f for f in tile.whole.order(side) if tile.counts[f] > 1] for side in Side)
     return [Side.DST] if src == dst else [Side.DST, Side.SRC]

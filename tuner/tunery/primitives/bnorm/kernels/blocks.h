@@ -2,7 +2,7 @@
 // offset. A lane's VEC elements then lie 16 apart: VEC channels of one point in channels-last, or
 // VEC points of one channel where channels are blocked by 16.
 
-DEFINE_BLOCK(values, TYPE, TYPE_BYTES, VEC)
+DEFINE_BLOCK(Block, TYPE, TYPE_BYTES, VEC)
 
 // A block's part of the workspace is VEC words of 16 bits, and a lane has one bit of each.
 INLINE u32 block_mask_load(GLOBAL const u8* workspace, INDEX at) {

@@ -12,11 +12,16 @@ DEFINE_VECTOR(Vector, TYPE, VEC, VEC_BYTES)
 #if BLOCK_IO
 INLINE Vector block_load(GLOBAL const TYPE* address) {
   Vector vector;
-  values_read(address, vector.item);
+  vector.raw = __builtin_astype(Block_read(address).raw, __typeof__(vector.raw));
   return vector;
 }
+INLINE void block_store(GLOBAL TYPE* address, Vector vector) {
+  Block block;
+  block.raw = __builtin_astype(vector.raw, __typeof__(block.raw));
+  Block_write(address, block);
+}
 #define Vector_load block_load
-#define Vector_store(address, vector) values_write(address, (vector).item)
+#define Vector_store block_store
 #endif
 
 // Many groups may work on one channel. One of them is the writer of its per-channel outputs.
