@@ -72,7 +72,8 @@ def main():
     print("µs: stored untuned Tunery copy eager compiled")
     for problem in [*TRANSPOSES, *traced(arguments.inputs)]:
         result, _ = gpu.tune(Request(problem.text, arguments.budget))
-        row = Row(gpu.time_winner(result), time_copy(problem), *peers.get(problem, ()))
+        copy_us = min(time_copy(problem), result.floor_us)  # PyTorch's or our own
+        row = Row(gpu.time_winner(result), copy_us, *peers.get(problem, ()))
         times = " ".join(f"{time:7.2f}" for time in (result.time_us, result.default_time_us, *row))
         print(f"{times}  {problem}  {result.candidate}", flush=True)
         rows.append(row)

@@ -89,14 +89,15 @@ INLINE float f8_e4m3_to_float(f8_e4m3 value) {
 }
 
 #if NVIDIA_SM >= 89
+// The upper byte is a converted zero, because NVIDIA's OpenCL compiler can let it through the cast.
 INLINE f8_e5m2 float_to_f8_e5m2(float value) {
   u16 pair;
-  asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(value));
+  asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(0.0f), "f"(value));
   return (f8_e5m2)pair;
 }
 INLINE f8_e4m3 float_to_f8_e4m3(float value) {
   u16 pair;
-  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(value));
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(0.0f), "f"(value));
   return (f8_e4m3)pair;
 }
 #else
