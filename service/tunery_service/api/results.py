@@ -63,8 +63,9 @@ async def _filter(
     implementation: Text = None,
     match: Literal["exact", "stale"] | None = None,
     search: Text = None,
+    id: Annotated[int | None, Query(ge=0, le=2**31)] = None,
 ) -> Filter:
-    return Filter(kind, dir, dt, device, driver, implementation, match, search)
+    return Filter(kind, dir, dt, device, driver, implementation, match, search, id)
 
 
 def _listed(service: TheService, result_id: int) -> Listed:

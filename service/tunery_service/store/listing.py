@@ -27,6 +27,7 @@ class Filter:
     implementation: str | None = None
     match: Literal["exact", "stale"] | None = None
     search: str | None = None  # words, each of which the problem or the winner's name must hold
+    id: int | None = None
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,8 @@ class Listing:
         if wanted.match:
             passes &= self._is_stale(slice(None)) == (wanted.match == "stale")
         ids = np.flatnonzero(passes)
+        if wanted.id is not None:
+            ids = ids[ids == wanted.id]
         for word in sorted(set((wanted.search or "").split()), key=len, reverse=True):
             ids = self._holding(word, ids)
         return ids
