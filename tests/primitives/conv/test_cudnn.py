@@ -165,3 +165,10 @@ def test_a_rank_that_cudnn_lacks_is_a_device_error(cudnn_backend, compiler):
     plan = Cudnn().plan(parse_problem(f"--dir=FWD_D {SHAPE}"), cudnn_backend.device, config)
     with pytest.raises(DeviceError, match="no plan of rank 999"):
         Executable(cudnn_backend, compiler, plan)
+
+
+def test_a_dense_problem_opens_with_cudnn_s_first_ten_plans():
+    problem = parse_problem(f"--dir=BWD_W --dt=bf16 {SHAPE}")
+    openers, configs = list(Cudnn().openers(problem, H100)), list(Cudnn().configs(problem, H100))
+    assert all(each in configs for each in openers)
+    assert {each["rank"] for each in openers if each["route"] == "plain"} == set(range(10))

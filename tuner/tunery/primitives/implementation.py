@@ -41,6 +41,11 @@ class Implementation(ABC, Generic[P]):
     def plan(self, problem: P, device: Device, config: Config) -> Plan:
         """The plan for a config that `adapt` returned or `configs` listed."""
 
+    def openers(self, problem: P, device: Device) -> Iterable[Config]:
+        """Listed configs to try before the search, because no model could predict them from the
+        others: the first few plans of a library, for one."""
+        return ()
+
     def adapt(self, problem: P, device: Device, wanted: Config) -> Config:
         """A valid config from one that came from outside: a table, another problem, a store.
 

@@ -90,6 +90,10 @@ class Choices:
         entries = () if wants_experimental else shipped_entries(self.problem, self.device)
         return next(iter(self.from_table(entries)), None) or (ranked or self.ranked())[0].candidate
 
+    def openers(self, name: str) -> list[Candidate]:
+        configs = self._listed[name].openers(self.problem, self.device)
+        return [Candidate(name, config) for config in configs]
+
     def from_table(self, entries: Iterable[TableEntry]) -> list[Candidate]:
         """Candidates for the entries that match the problem. An entry that names an
         implementation that Tunery lacks goes to the first that has its parameters."""

@@ -124,6 +124,7 @@ class _Queue:
         # Every implementation gets its best guess tried, unless the model is sure that it loses.
         guesses = {each.candidate.implementation: each for each in reversed(ranked)}
         close = [e.candidate for e in guesses.values() if e.expected_us < 3 * ranked[0].expected_us]
+        close += [each for guess in close for each in choices.openers(guess.implementation)]
         self._required = [default, *filter(None, map(choices.adapt, request.first))]
         self._first = deque(dict.fromkeys([*self._required, *close]))
         self._last_resort = ranked[-1].candidate

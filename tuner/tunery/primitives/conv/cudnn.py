@@ -24,6 +24,7 @@ from tunery.records import Config
 _MIB = 2**20
 # A fused plan takes cuDNN half a second to compile, and its heuristics rank them well.
 _RANKS = {PLAIN: 10, FUSED: 6, SEPARATE: 4}
+_OPENERS = {PLAIN: 10, FUSED: 2, SEPARATE: 1}
 _VECTOR_BYTES = 16
 
 
@@ -53,11 +54,18 @@ class Cudnn(Implementation[Conv]):
 
     def configs(self, problem: Conv, device: Device) -> Iterable[Config]:
         inner = _staging(problem, device).problem
-        most_mib = 64 + ceil_div(3 * inner.bytes_moved, _MIB)
         for route in _routes(inner):
-            for workspace_mib in (most_mib, 1):
+            for workspace_mib in (_ample_mib(inner), 1):
                 for rank in range(_RANKS[route]):
                     yield {"route": route, "workspace_mib": workspace_mib, "rank": rank}
+
+    def openers(self, problem: Conv, device: Device) -> Iterable[Config]:
+        """Neighbouring ranks are unrelated engines, so one's time says little of the next's."""
+        inner = _staging(problem, device).problem
+        for route in _routes(inner) if _is_dense(inner) else ():
+            for rank in range(_OPENERS[route]):
+                yield {"route": route, "workspace_mib": _ample_mib(inner), "rank": rank}
+            yield {"route": route, "workspace_mib": 1, "rank": 0}
 
     def expected_us(self, problem: Conv, device: Device, config: Config) -> float:
         staging = _staging(problem, device)
@@ -93,15 +101,28 @@ def _staging(problem: Conv, device: Device) -> Staging:
     return stage(problem, stored_as(problem, types=dict.fromkeys(widened, DataType.F32)), device)
 
 
+def _is_dense(problem: Conv) -> bool:
+    """Whether engines can load whole vectors of channels as they lie. Only those widen a result."""
+    shape, [dtype] = problem.geometry, problem.operand_types
+    return shape.groups == 1 and shape.ic * dtype.size % _VECTOR_BYTES == 0
+
+
+def _ample_mib(problem: Conv) -> int:
+    """Room for a split sum's parts, and for copies of the tensors where an engine may have to
+    pad or transpose them. That was enough for every first choice seen on an H100."""
+    [dtype] = problem.operand_types
+    is_aligned = _is_dense(problem) and problem.geometry.oc * dtype.size % _VECTOR_BYTES == 0
+    copies = not is_aligned or cudnn_graph.is_strict_f32(problem)
+    return 32 + copies * ceil_div(2 * problem.bytes_moved, _MIB)
+
+
 @lru_cache(maxsize=256)
 def _routes(problem: Conv) -> tuple[str, ...]:
-    shape, [dtype] = problem.geometry, problem.operand_types
+    [dtype], is_dense = problem.operand_types, _is_dense(problem)
     has_epilogue = problem.is_forward and bool(problem.bias or problem.attributes.changes_values)
     is_plain = (
         not has_epilogue and dtype in FLOATS and problem.storages[problem.result].dtype is dtype
     )
-    # Generated kernels load whole vectors of channels, and only they widen a result.
-    is_dense = shape.groups == 1 and shape.ic * dtype.size % _VECTOR_BYTES == 0
     if is_plain:
         return (PLAIN, FUSED) if is_dense and not cudnn_graph.is_strict_f32(problem) else (PLAIN,)
     separate = (SEPARATE,) * (is_dense or dtype is DataType.F32)

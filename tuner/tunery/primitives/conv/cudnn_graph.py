@@ -184,7 +184,8 @@ def _operand(shape: Sequence[int], dtype: DataType, by_value: bool = False) -> O
 def _excluded_notes(problem: Conv) -> list[str]:
     is_single = problem.operand_types == {DataType.F32}
     notes = ["REDUCED_PRECISION_REDUCTION", "FFT", "WINOGRAD_TILE_13x13"]
-    notes += ["WINOGRAD"] * (problem.algorithm == "direct" or not is_single)
+    if problem.algorithm == "direct" or not is_single:
+        notes += ["WINOGRAD", "WINOGRAD_TILE_4x4", "WINOGRAD_TILE_6x6"]
     notes += ["DOWN_CONVERT_INPUTS"] * (not is_single or not problem.allows_tf32)
     notes += ["TENSOR_CORE"] * is_strict_f32(problem)
     return notes + ["NONDETERMINISTIC"] * problem.is_deterministic
