@@ -40,6 +40,7 @@ class Postgres:
 
     def start(self):
         command = [programs() / "postgres", "-D", "data", "-k", self._folder, "-h", ""]
+        command += ["-F"]  # no fsync: only its processes are ever killed, not the machine
         self._process = subprocess.Popen(command, **self._as_user)
         wait_for(lambda: self._run("SELECT 1"))
 

@@ -2,11 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 
+from tunery.errors import InputError
+from tunery.primitives import kinds, parse_problem
 from tunery.primitives.syntax import problem_text
 from tunery.records import Match, Result
 from tunery.search.lookup import latest_devices
@@ -27,6 +30,7 @@ class Filter:
     implementation: str | None = None
     match: Literal["exact", "stale"] | None = None
     search: str | None = None  # words, each of which the problem or the winner's name must hold
+    id: int | None = None
     id: int | None = None
 
 
@@ -85,7 +89,9 @@ class Listing:
         ids = np.flatnonzero(passes)
         if wanted.id is not None:
             ids = ids[ids == wanted.id]
-        for word in sorted(set((wanted.search or "").split()), key=len, reverse=True):
+        if wanted.id is not None:
+            ids = ids[ids == wanted.id]
+        for word in sorted(_search_words(wanted.search or ""), key=len, reverse=True):
             ids = self._holding(word, ids)
         return ids
 
@@ -158,6 +164,15 @@ class Listing:
             shelf.implementation,
         )
         return dict(zip(FACETS, values, strict=True))
+
+
+def _search_words(search: str) -> set[str]:
+    """A whole problem, with its kind, is sought by its key, however it is spelled."""
+    words = search.split()
+    if len(words) > 1 and words[0] in kinds():
+        with suppress(InputError):
+            return set(parse_problem(search).key.split())
+    return set(words)
 
 
 def _words(shelf: Shelf) -> str:

@@ -6,7 +6,12 @@ import sys
 
 from tests.service.harness import layer, serving
 
-CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+CHECKS = (
+    "not_a_server_error",
+    "status_code_conformance",
+    "content_type_conformance",
+    "response_schema_conformance",
+)
 
 
 def test_no_request_gets_a_5xx_or_a_reply_outside_the_schema(postgres, tmp_path):
@@ -15,7 +20,7 @@ def test_no_request_gets_a_5xx_or_a_reply_outside_the_schema(postgres, tmp_path)
         command = [sys.executable, "-m", "schemathesis.cli", "run", f"{served.url}/openapi.json"]
         command += [
             "--checks",
-            CHECKS,
+            ",".join(CHECKS),
             "--seed",
             "0",
             "--no-color",

@@ -1,0 +1,42 @@
+"""PostgreSQL and a two-node Ray cluster. benchmarks/service_chaos.py inflicts every fault."""
+
+import pytest
+
+from tests.service.fleet import HEAD, can_make_namespaces, run_through, running_fleet
+
+
+@pytest.fixture(scope="module")
+def fleet(tmp_path_factory, postgres):
+    if not can_make_namespaces():
+        pytest.skip("network namespaces need root, iproute2 and util-linux")
+    with running_fleet(tmp_path_factory.mktemp("fleet"), postgres) as running:
+        yield running
+
+
+def test_two_nodes_share_a_job_that_outlives_a_worker_and_the_database(fleet):
+    job, _ = run_through(fleet, 20, ["worker", "database"])
+    assert {task.worker.partition("/")[0] for task in job.tasks} == {"a", "b"}
+
+
+@pytest.mark.parametrize(
+    "command", [("worker", "--address", HEAD), ("serve", "--port", 0, "--ray", HEAD)]
+)
+def test_a_wrong_ray_token_fails_with_the_reason(fleet, command):
+    _, notices = fleet.machines["a"].run(
+        *command, environment={"RAY_AUTH_TOKEN": "0" * 64}, status=2
+    )
+    assert "refused RAY_AUTH_TOKEN" in notices
+
+
+def test_sigterm_stops_each_part_cleanly_and_no_log_holds_a_token(fleet):
+    for names in (("service",), ("a", "b", "head")):
+        for name in names:
+            fleet.running[name].terminate()
+        for name in names:
+            assert fleet.running[name].wait() == 0
+            fleet.machines[name].await_none_left()
+            log = fleet.log(name).read_text()
+            assert (
+                fleet.token not in log
+                and fleet.machines[name].environment["RAY_AUTH_TOKEN"] not in log
+            )
