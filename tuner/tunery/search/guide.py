@@ -16,7 +16,7 @@ from tunery.search.transfer import transferred_scores
 
 # Hardware favours powers of two, so they are tried first where nothing else is known.
 _ODDNESS_IN_OPENING = 1.5
-_ODDNESS_TRUST = 0.15
+_ODDNESS_TRUST = 0.4
 _ODDNESS_DOUBT = 0.1
 
 # A hint is a score from the prior or the estimates. Trust is its slope before any trial, doubt
@@ -62,7 +62,9 @@ class Guide:
         self._oddness = oddness = encoding.oddness(configs)
 
         expected = rng.normal(0, 1e-4, len(configs))  # the seed breaks ties
-        expected += _HINT_TRUST * sum(hints) / max(len(hints), 1) - _ODDNESS_TRUST * oddness
+        expected += _HINT_TRUST * sum(hints) / max(len(hints), 1)
+        if estimates is None:  # a cost model has its own view of odd sizes
+            expected -= _ODDNESS_TRUST * oddness
         trends = [np.ones(len(configs)), _ODDNESS_DOUBT * oddness]
         trends += [_HINT_DOUBT * hint for hint in hints]
         self._model = GaussianProcess(

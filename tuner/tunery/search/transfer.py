@@ -11,7 +11,7 @@ from tunery.search.scores import leaders_and_sample, normal_scores
 _TREES = 12
 _MOST_FOR_FOREST = 512
 _MOST_FOR_PROCESS = 128
-_LEADER_BONUS = 1.5
+_LEADER_BONUS = 0.3
 
 
 def transferred_scores(
