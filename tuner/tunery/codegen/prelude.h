@@ -98,6 +98,13 @@ INLINE void atomic_add_f32(GLOBAL float* target, float value) {
 
 typedef unsigned long long u64;
 typedef long long s64;
+#if !NVIDIA_SM
+// HIP's vector types are classes, which `= {0}` can't initialize. These are the compiler's own.
+typedef u32 native_uint2 __attribute__((ext_vector_type(2)));
+typedef u32 native_uint4 __attribute__((ext_vector_type(4)));
+#define uint2 native_uint2
+#define uint4 native_uint4
+#endif
 typedef struct {
   uint4 low, high;
 } bytes32;
