@@ -66,8 +66,9 @@ def tune(
     choices = Choices(parse_problem(request.problem), backend.device, request.selection)
     ranked = choices.ranked()
     default = choices.default(ranked)
-    # Compiles would disturb timings on a CPU device, so there they don't run ahead.
-    depth = 2 * compiler.width if backend.device.is_gpu else 1
+    # Compiles would disturb timings on a CPU device, so there they don't run ahead. Elsewhere they
+    # run just far enough ahead to fill the cores: the search learns nothing from what is waiting.
+    depth = compiler.width + 2 if backend.device.is_gpu else 1
     queue = _Queue(request, choices, ranked, default, compiler, depth)
 
     yield Running(None, _SETUP_LIMIT_S)
@@ -125,8 +126,9 @@ class _Queue:
         guesses = {each.candidate.implementation: each for each in reversed(ranked)}
         close = [e.candidate for e in guesses.values() if e.expected_us < 3 * ranked[0].expected_us]
         close += [each for guess in close for each in choices.openers(guess.implementation)]
+        favourites = [each.candidate for each in ranked[: depth // 3]]
         self._required = [default, *filter(None, map(choices.adapt, request.first))]
-        self._first = deque(dict.fromkeys([*self._required, *close]))
+        self._first = deque(dict.fromkeys([*self._required, *favourites, *close]))
         self._last_resort = ranked[-1].candidate
         self._compiling: dict[str, tuple[Candidate, Plan]] = {}
         self._trials: dict[str, Trial] = {}
