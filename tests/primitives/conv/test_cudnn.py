@@ -103,7 +103,8 @@ def test_engines_keep_to_the_problem_s_precision(options, note, is_excluded):
 
 def test_plans_known_to_be_wrong_are_left_out():
     assert "k25=1" in graph_of("--dir=FWD_D --dt=f16 mb128ic672oc28ih1kh1")["excluded_names"]
-    assert "eng1" in graph_of("--dir=BWD_W ic119oc9iw41ow31kw8pw4dw1")["excluded_names"]
+    assert "eng20" in graph_of("--dir=BWD_W ic20oc31ih13oh12kh3ph0")["excluded_names"]
+    assert "eng20" not in graph_of("--dir=BWD_W ic20oc31ih13kh3ph1")["excluded_names"]
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@ import pytest
 
 from tests.primitives.conv.cases import assert_implementation
 from tunery.primitives import parse_problem
+from tunery.primitives.conv import source
 from tunery.primitives.conv.implicit_gemm import ImplicitGemm
 
 SHAPES = (
@@ -47,3 +48,14 @@ def test_split_reductions_equal_the_oracle(backend, compiler, text):
 )
 def test_other_layouts_go_through_nested_reorders(backend, compiler, options):
     assert_implementation(backend, compiler, f"{options} ic12oc20ih7kh3ph1", "implicit_gemm")
+
+
+@pytest.mark.parametrize("direction", ["FWD_D", "BWD_D", "BWD_W"])
+def test_offsets_into_the_padding_also_wrap_rightly_in_64_bits(
+    backend, compiler, monkeypatch, direction
+):
+    text = f"--dir={direction} mb2ic4oc8ih11kh3sh2ph2"
+    huge = parse_problem(text.replace("mb2", "mb5000000"))
+    assert source.constants(huge)["INDEX"] == "u64"
+    monkeypatch.setattr(source, "index_type", lambda *_: "u64")
+    assert_implementation(backend, compiler, text, "implicit_gemm")

@@ -193,8 +193,12 @@ def _excluded_notes(problem: Conv) -> list[str]:
 
 def _excluded_names(problem: Conv) -> list[str]:
     """Plans that cuDNN 9.19 offers with no warning note, and that verification finds wrong."""
+    is_half = problem.storages[problem.result].dtype.size == 2
     # Given a workspace (knob 25), the 1x1 engines split a sum and round each part to 16 bits.
-    names = ["k25=1", "k25=2"] * (problem.storages[problem.result].dtype.size == 2)
-    # Engine 1 takes the end padding to equal the front's.
-    is_uneven = any(post_padding(each) != each.padding for each in problem.geometry.windows)
-    return names + ["eng1"] * (is_uneven and problem.is_backward_weights)
+    names = ["k25=1", "k25=2"] * is_half
+    if problem.is_backward_weights:
+        is_uneven = any(post_padding(each) != each.padding for each in problem.geometry.windows)
+        names += ["eng47"] * is_half  # rounds its parts likewise
+        names += ["eng1", "eng20"] * is_uneven  # ignore the end padding
+        names += ["eng17"] * (problem.algorithm == "direct")  # not exact on small integers
+    return names
