@@ -188,9 +188,7 @@ def run_through(fleet, tasks, faults, say=lambda words: None):
             # A result or two may have been on their way, or come from the other node.
             enough = min(wait_for(done, _LIMIT_S) + 3, tasks)
             wait_for(lambda enough=enough: done() >= enough, _LIMIT_S)
-            say(
-                f"{fault}: three more tasks were done {time.monotonic() - started:.0f} s after SIGKILL"
-            )
+            say(f"{fault}: three more tasks done {time.monotonic() - started:.0f} s after SIGKILL")
         job = fleet.source.wait(job_id)
     finally:
         is_over.set()

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -64,7 +66,17 @@ class Commands:
     def await_none_left(self):
         wait_for(lambda: not self.processes(), limit_s=30)
 
+    def ray_folders(self):
+        return set(
+            re.findall(r"--temp[-_]dir=(/tmp/tunery-\w+)", " ".join(self.processes().values()))
+        )
+
     def close(self):
-        for pid in self.processes():
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+        """SIGKILL to them all, and away with the folders that their Ray had."""
+        folders = self.ray_folders()
+        while processes := self.processes():
+            for pid in processes:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+        for folder in folders:
+            shutil.rmtree(folder, ignore_errors=True)

@@ -1,5 +1,7 @@
 """PostgreSQL and a two-node Ray cluster. benchmarks/service_chaos.py inflicts every fault."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.service.fleet import HEAD, can_make_namespaces, run_through, running_fleet
@@ -16,6 +18,17 @@ def fleet(tmp_path_factory, postgres):
 def test_two_nodes_share_a_job_that_outlives_a_worker_and_the_database(fleet):
     job, _ = run_through(fleet, 20, ["worker", "database"])
     assert {task.worker.partition("/")[0] for task in job.tasks} == {"a", "b"}
+
+
+def test_no_part_looks_for_a_route_to_the_outside(fleet):
+    folders = [folder for machine in fleet.machines.values() for folder in machine.ray_folders()]
+    logs = [
+        *map(fleet.log, fleet.machines),
+        *(log for each in folders for log in Path(each).glob("session_latest/logs/*.*")),
+    ]
+    assert len(folders) == 4 and not [
+        log for log in logs if b"external connectivity" in log.read_bytes()
+    ]
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from ray._private import services
 from ray._raylet import GcsClient  # type: ignore[attr-defined]
 from ray.exceptions import AuthenticationError, RayError
 
@@ -23,17 +24,20 @@ RESOURCES = {"TPU": 0}
 
 _PR_SET_PDEATHSIG = 1
 _CHECK_S = 5
+_OWN_ADDRESS = services.node_ip_address_from_perspective  # type: ignore[attr-defined]
 
 
 class ClusterError(TuneryError):
     """A Ray cluster that can't be reached or started."""
 
 
+def route_through(head: str) -> None:
+    """Make Ray find this machine's address by its route to the head, not to a public address."""
+    services.node_ip_address_from_perspective = lambda address=None: _OWN_ADDRESS(address or head)  # type: ignore[attr-defined]
+
+
 def require_access(address: str) -> None:
     """Fail at once on a wrong token, with which Ray itself would go on trying."""
-    host, _, port = address.rpartition(":")
-    if not (host and port.isdigit()):
-        raise InputError("a Ray address is HOST:PORT, such as 10.0.0.1:6379", address)
     try:
         GcsClient(address=address).internal_kv_get(b"tunery", None, timeout=_CHECK_S)
     except AuthenticationError:
@@ -47,19 +51,24 @@ def running_node(
     folder: Path, address: str, *, is_head: bool = False, cpus: int | None = None
 ) -> Iterator[subprocess.Popen[bytes]]:
     """A node that ends with the block, or with this process. One with no CPUs gets no work."""
+    host, _, port = address.rpartition(":")
+    if not (host and port.isdigit()):
+        raise InputError("a Ray address is HOST:PORT, such as 10.0.0.1:6379", address)
+    route_through(address)
     options = [
         f"--object-store-memory={OBJECT_STORE_BYTES}",
         f"--resources={json.dumps(RESOURCES)}",
     ]
     options += [f"--temp-dir={folder}", *[f"--num-cpus={cpus}"] * (cpus is not None)]
     if is_head:
-        host, _, port = address.rpartition(":")
         options += ["--head", f"--node-ip-address={host}", f"--port={port}"]
         options += ["--include-dashboard=false"]
     else:
         require_access(address)
         options += [f"--address={address}"]
-    command = [sys.executable, "-P", "-m", "ray.scripts.scripts", "start", "--block", *options]
+    command = [sys.executable, "-P", "-m", __name__, address, "start", "--block", *options]
+    written_when_up = folder / "ray_current_cluster"
+    written_when_up.unlink(missing_ok=True)
     prctl = ctypes.CDLL(None).prctl
     with subprocess.Popen(
         command,
@@ -68,11 +77,17 @@ def running_node(
         preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
     ) as process:
         try:
-            # Ray writes this file once the node is up.
-            while not (folder / "ray_current_cluster").exists():
+            while not written_when_up.exists():
                 if process.poll() is not None:
                     raise ClusterError("Ray could not start a node; its reason is above")
                 time.sleep(0.1)
             yield process
         finally:
             process.terminate()
+
+
+if __name__ == "__main__":  # Ray's own command line, after the head's address
+    from ray.scripts.scripts import cli
+
+    route_through(sys.argv[1])
+    cli(sys.argv[2:])

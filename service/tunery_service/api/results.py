@@ -12,7 +12,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 from sqlalchemy.exc import OperationalError
 
-from tunery.primitives import parse_problem
+from tunery.primitives import MAX_PROBLEM_TEXT, parse_problem
 from tunery.records import Trial
 from tunery_service import limits
 from tunery_service.api.context import LONGEST_NAME, Limit, Offset, TheService
@@ -62,7 +62,7 @@ async def _filter(
     driver: Text = None,
     implementation: Text = None,
     match: Literal["exact", "stale"] | None = None,
-    search: Text = None,
+    search: Annotated[str | None, Query(max_length=MAX_PROBLEM_TEXT)] = None,
     id: Annotated[int | None, Query(ge=0, le=2**31)] = None,
 ) -> Filter:
     return Filter(kind, dir, dt, device, driver, implementation, match, search, id)

@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import time
 from contextlib import suppress
 from typing import Annotated
 
@@ -10,6 +11,8 @@ import typer
 
 from tunery.errors import InputError, TuneryError
 from tunery_service.cli.output import notice
+
+_PAUSE_S = 2.0
 
 
 def worker(
@@ -39,7 +42,7 @@ def worker(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ray_environment(is_private=False) as folder:
         surveying = None if head else start_survey()
-        from tunery_workers.node import running_node
+        from tunery_workers.node import ClusterError, running_node
 
         offer = "the head of a cluster"
         if surveying:
@@ -47,9 +50,15 @@ def worker(
             if not survey.devices:
                 raise TuneryError(survey.fault or NO_DEVICE)
             offer = f"{survey.node} offers {', '.join(each.device.name for each in survey.devices)}"
-        with running_node(folder, address, is_head=head, cpus=0 if head else cpus) as node:
-            notice(f"ready: {offer} at {address}")
-            node.wait()
-        raise TuneryError(
-            "the Ray node has stopped: it lost its head, or one of its processes died"
-        )
+        has_joined = False
+        while True:
+            try:
+                with running_node(folder, address, is_head=head, cpus=0 if head else cpus) as node:
+                    notice(f"ready: {offer} at {address}")
+                    has_joined = True
+                    node.wait()
+                notice("the node lost its head, or one of Ray's processes; starting again")
+            except ClusterError:
+                if head or not has_joined:
+                    raise
+            time.sleep(_PAUSE_S)

@@ -17,6 +17,7 @@ from tunery.search.nearest import read_family
 from tunery_service.store.index import ABSENT, STALE, ResultIndex, Shelf
 
 Sort = Literal["tuned_at", "time", "gain", "floor_share"]
+_MOST_WORDS = 32
 FACETS = ("kind", "dir", "dt", "device", "driver", "implementation")
 
 
@@ -30,7 +31,6 @@ class Filter:
     implementation: str | None = None
     match: Literal["exact", "stale"] | None = None
     search: str | None = None  # words, each of which the problem or the winner's name must hold
-    id: int | None = None
     id: int | None = None
 
 
@@ -89,9 +89,7 @@ class Listing:
         ids = np.flatnonzero(passes)
         if wanted.id is not None:
             ids = ids[ids == wanted.id]
-        if wanted.id is not None:
-            ids = ids[ids == wanted.id]
-        for word in sorted(_search_words(wanted.search or ""), key=len, reverse=True):
+        for word in sorted(_search_words(wanted.search or ""), key=len, reverse=True)[:_MOST_WORDS]:
             ids = self._holding(word, ids)
         return ids
 
@@ -169,7 +167,7 @@ class Listing:
 def _search_words(search: str) -> set[str]:
     """A whole problem, with its kind, is sought by its key, however it is spelled."""
     words = search.split()
-    if len(words) > 1 and words[0] in kinds():
+    if len(words) > 2 and words[0] in kinds() and words[1].startswith("--"):
         with suppress(InputError):
             return set(parse_problem(search).key.split())
     return set(words)
