@@ -23,12 +23,13 @@ def optimize(client, backend):
 
 @pytest.fixture
 def calls(monkeypatch):
-    """The problems that Tunery's primitives have been called for."""
+    """The problems that Tunery's primitives have run."""
     seen, call = [], CompiledPrimitive.__call__
 
     def record(self, /, **arguments):
+        outputs = call(self, **arguments)
         seen.append(self.problem)
-        return call(self, **arguments)
+        return outputs
 
     monkeypatch.setattr(CompiledPrimitive, "__call__", record)
     return seen

@@ -185,10 +185,12 @@ def test_what_is_not_covered_or_not_faster_stays_pytorchs_and_is_reported(
     assert [each.flags for each in calls] == ["CHR"]
 
 
-def test_with_no_such_device_the_model_stays_pytorchs_with_a_warning(optimize):
+def test_with_no_such_device_the_model_stays_pytorchs_with_a_warning():
     theirs = classifier(Bottleneck)
     with pytest.warns(RuntimeWarning, match="no such device"):
-        ours = optimize(copy.deepcopy(theirs), images(), client=Client(device="absent"))
+        ours = tunery.torch.optimize(
+            copy.deepcopy(theirs), images(), client=Client(device="absent")
+        )
     assert_same(step(ours, images()), step(theirs, images()))
 
 

@@ -9,7 +9,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tunery.torch.case import Kernels, NotCovered, Part, data_type, is_channels_last, problem
+from tunery.torch.case import (
+    Kernels,
+    NotCovered,
+    Part,
+    applier,
+    data_type,
+    is_channels_last,
+    problem,
+)
 
 
 @dataclass(frozen=True)
@@ -102,8 +110,7 @@ def apply(
     arguments = x, scale, shift, residual, mean, variance, momentum, kernels
     if "backward" not in kernels:
         return _forward(*arguments)["dst"]
-    y: Tensor = _BatchNorm.apply(*arguments)  # type: ignore[no-untyped-call]
-    return y
+    return _apply(*arguments)
 
 
 def _forward(
@@ -163,6 +170,9 @@ class _BatchNorm(torch.autograd.Function):
             found = ctx.kernel(arguments)
         names = "diff_src", "diff_scale", "diff_shift", "diff_src1"
         return *[found.get(name) for name in names], None, None, None, None
+
+
+_apply = applier(_BatchNorm)
 
 
 def _differentiable_backward(backward: Any, given: dict[str, Tensor]) -> dict[str, Tensor]:

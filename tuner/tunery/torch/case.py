@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -42,6 +43,19 @@ class Part(ABC):
             for each in parse_problem(text).tensors
             if each.role is not Role.OUTPUT and not each.dtype.is_integer
         }
+
+
+def applier(function: type[torch.autograd.Function]) -> Callable[..., Tensor]:
+    """A function's `apply`. Outside a compiler it skips PyTorch's Python wrapper, which costs as
+    much as a launch and serves only the transforms that never get this far."""
+    classed: Any = function
+    direct = super(torch.autograd.Function, classed).apply  # type: ignore[misc]
+
+    def apply(*arguments: Any) -> Tensor:
+        output: Tensor = (classed.apply if torch.compiler.is_compiling() else direct)(*arguments)
+        return output
+
+    return apply
 
 
 def problem(kind: str, options: Mapping[str, object], descriptor: str) -> str:

@@ -8,7 +8,15 @@ import torch
 from torch import Tensor
 
 from tunery.primitives import parse_problem
-from tunery.torch.case import Kernels, NotCovered, Part, data_type, is_channels_last, problem
+from tunery.torch.case import (
+    Kernels,
+    NotCovered,
+    Part,
+    applier,
+    data_type,
+    is_channels_last,
+    problem,
+)
 from tunery.torch.kernel import empty
 
 
@@ -117,8 +125,7 @@ def apply(
         x = x.to(dtype)
     if not torch.is_grad_enabled():
         return _forward(kernels, settings, x, weight.to(dtype), bias)
-    y: Tensor = _Conv.apply(x, weight, bias, kernels, settings)  # type: ignore[no-untyped-call]
-    return y
+    return _apply(x, weight, bias, kernels, settings)
 
 
 def _forward(
@@ -174,6 +181,9 @@ class _Conv(torch.autograd.Function):
             kernels, weight = {}, ctx.master.to(x.dtype)
         wanted = ctx.needs_input_grad[:3]
         return *_backward(kernels, ctx.settings, x, weight, dy, wanted), None, None
+
+
+_apply = applier(_Conv)
 
 
 def _grouped(weight: Tensor, groups: int) -> Tensor:

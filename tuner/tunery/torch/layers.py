@@ -29,12 +29,12 @@ class BatchNormForward(LayerForward):
     def __call__(self, input: Tensor, residual: Any = None, limit: float | None = None) -> Tensor:
         """With a limit, also adds any residual and clamps to between zero and that."""
         x, module = input, self.module
-        scale, shift = module.weight, module.bias
+        scale, shift = _members(module, module._parameters, "weight", "bias")
         kernels = None
         if _is_plain(x, scale):
             if residual is not None and not _is_like(residual, x):
                 return bnorm.finish(self(x), residual, limit)
-            mean, variance = module.running_mean, module.running_var
+            mean, variance = _members(module, module._buffers, "running_mean", "running_var")
             is_given = not module.training and mean is not None
             updates = module.training and module.track_running_stats and mean is not None
             needs_gradients = torch.is_grad_enabled() and (
@@ -85,7 +85,7 @@ class BatchNormForward(LayerForward):
 class ConvForward(LayerForward):
     def __call__(self, input: Tensor) -> Tensor:
         x, module = input, self.module
-        weight, bias = module.weight, module.bias
+        weight, bias = _members(module, module._parameters, "weight", "bias")
         kernels = None
         if _is_plain(x, weight):
             dtype, side = x.dtype, "cuda" if x.is_cuda else "cpu"
@@ -126,6 +126,14 @@ class ConvForward(LayerForward):
                 raise NotCovered("its padding differs between the two ends")
             padding = tuple(total // 2 for total in totals)
         return conv.Settings(module.stride, padding, module.dilation, module.groups)
+
+
+def _members(module: nn.Module, own: Any, first: str, second: str) -> tuple[Any, Any]:
+    """Two parameters or buffers. `getattr` is several times slower, but pruning and sharding
+    move them to plain attributes."""
+    if first in own and second in own:
+        return own[first], own[second]
+    return getattr(module, first), getattr(module, second)
 
 
 def _is_plain(x: Any, parameter: Any) -> bool:

@@ -1,7 +1,7 @@
 """Enqueues a plan on a caller's CUDA or HIP stream, and calls it on CuPy arrays."""
 
 import threading
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import lru_cache
 from typing import Any
@@ -14,7 +14,6 @@ from tunery.backends.executor import Executable
 from tunery.client.calls.device import REMEMBERED_PLACEMENTS, DeviceCall, Form
 from tunery.client.calls.signature import Signature
 from tunery.errors import DeviceError, InputError
-from tunery.primitives.problem import Tensor
 
 _PER_THREAD_STREAM = 2  # this one handle stands for another stream in each thread
 _REMEMBERED_POINTERS = 2**14
@@ -84,10 +83,11 @@ class CupyCall(DeviceCall):
         super().__init__(signature)
         self._ordinal = ordinal
         self._launcher = Launcher(signature, executable, ordinal)
+        self._storage = [(each.dtype.numpy, each.nbytes) for each in signature.tensors]
 
     @staticmethod
-    def _fingerprint(array: Any) -> Hashable:
-        return array.dtype, array.shape, array.strides, array.data.device_id
+    def _fingerprint(arrays: Sequence[Any]) -> object:
+        return [a is None or (a.dtype, a.shape, a.strides, a.data.device_id) for a in arrays]
 
     def _describe(self, array: Any) -> tuple[str, Form]:
         return array.dtype.name, Form(array.shape, array.strides)
@@ -95,13 +95,15 @@ class CupyCall(DeviceCall):
     def _require_here(self, name: str, array: Any) -> None:
         require_gpu(name, array.data.device_id, self._ordinal)
 
-    def _empty(self, tensor: Tensor, form: Form, beside: Mapping[str, Any]) -> Any:
-        with cupy.cuda.Device(self._ordinal):
-            memory = cupy.cuda.alloc(tensor.nbytes)
-        return cupy.ndarray(form.shape, tensor.dtype.numpy, memory, form.strides)
+    def _empty(self, place: int, beside: Sequence[Any]) -> Any:
+        if runtime.getDevice() != self._ordinal:
+            with cupy.cuda.Device(self._ordinal):
+                return self._empty(place, beside)
+        (shape, strides), (dtype, nbytes) = self._forms[place], self._storage[place]
+        return cupy.ndarray(shape, dtype, cupy.cuda.alloc(nbytes), strides)
 
-    def _run(self, arrays: Mapping[str, Any], scalars: Mapping[str, Any]) -> None:
-        addresses = tuple([array.data.ptr for array in arrays.values()])
+    def _run(self, arrays: Sequence[Any], scalars: Mapping[str, Any]) -> None:
+        addresses = tuple([array.data.ptr for array in arrays])
         self._launcher.launch(addresses, scalars, cupy.cuda.get_current_stream(self._ordinal))
 
 

@@ -1,7 +1,7 @@
 """What calls on device arrays share. Such arrays are used where they lie, so they must match."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from tunery.client.calls.signature import Arguments, Signature, require_shape
@@ -11,6 +11,7 @@ from tunery.primitives.problem import Role, Tensor
 
 # Callers use the same addresses step after step, so a check of them is worth remembering.
 REMEMBERED_PLACEMENTS = 64
+_REMEMBERED_FINGERPRINTS = 8
 
 
 class Form(NamedTuple):
@@ -33,28 +34,39 @@ class DeviceCall(ABC):
 
     def __init__(self, signature: Signature) -> None:
         self._signature = signature
-        # With each tensor, the fingerprints of arrays that have passed `_inspect`.
-        self._slots: list[tuple[str, Tensor, Form, set[Hashable]]] = [
-            (each.name, each, form_of(each), set()) for each in signature.tensors
+        self._names = names = [each.name for each in signature.tensors]
+        self._forms = [form_of(each) for each in signature.tensors]
+        # Each output's name and place, and the place of the input whose array it shares.
+        self._outputs = [
+            (each.name, place, names.index(each.overwrites) if each.overwrites else None)
+            for place, each in enumerate(signature.tensors)
+            if each.role is not Role.INPUT
         ]
+        self._passed: tuple[object, ...] = ()  # the fingerprints of recent calls that were in order
 
     def __call__(self, arguments: Arguments) -> dict[str, Any]:
-        signature, array_type, fingerprint = self._signature, self.array_type, self._fingerprint
-        scalars = signature.scalars(arguments)
-        arrays: dict[str, Any] = {}
-        for name, tensor, form, passed in self._slots:
-            array = arguments.get(name)
-            if array is None:
-                if tensor.role is not Role.OUTPUT:
-                    signature.refuse("this argument is missing", name)
-                shared = tensor.overwrites
-                array = arguments.get(shared) if shared else self._empty(tensor, form, arrays)
-            elif not isinstance(array, array_type) or fingerprint(array) not in passed:
-                self._inspect(tensor, form, array)
-                passed.add(fingerprint(array))
-            arrays[name] = array
+        scalars = self._signature.scalars(arguments)
+        arrays = list(map(arguments.get, self._names))
+        try:
+            is_known = self._fingerprint(arrays) in self._passed
+        except AttributeError:  # another kind of array
+            is_known = False
+        if not is_known:
+            for tensor, form, array in zip(
+                self._signature.tensors, self._forms, arrays, strict=True
+            ):
+                if array is not None:
+                    self._inspect(tensor, form, array)
+                elif tensor.role is not Role.OUTPUT:
+                    self._signature.refuse("this argument is missing", tensor.name)
+            self._passed = self._fingerprint(arrays), *self._passed[:_REMEMBERED_FINGERPRINTS]
+        outputs = {}
+        for name, place, shared in self._outputs:
+            if arrays[place] is None:
+                arrays[place] = self._empty(place, arrays) if shared is None else arrays[shared]
+            outputs[name] = arrays[place]
         self._run(arrays, scalars)
-        return {name: arrays[name] for name in signature.outputs}
+        return outputs
 
     def _inspect(self, tensor: Tensor, wanted: Form, array: Any) -> None:
         if not isinstance(array, self.array_type):
@@ -75,8 +87,8 @@ class DeviceCall(ABC):
 
     @staticmethod
     @abstractmethod
-    def _fingerprint(array: Any) -> Hashable:
-        """All that `_inspect` looks at, got as cheaply as the library allows."""
+    def _fingerprint(arrays: Sequence[Any]) -> object:
+        """All that `_inspect` looks at, got as cheaply as the library allows. Some may be None."""
 
     @abstractmethod
     def _describe(self, array: Any) -> tuple[str, Form]:
@@ -87,11 +99,11 @@ class DeviceCall(ABC):
         """Refuse an array on another device."""
 
     @abstractmethod
-    def _empty(self, tensor: Tensor, form: Form, beside: Mapping[str, Any]) -> Any:
-        """A new output, to go with the arrays that have been checked so far."""
+    def _empty(self, place: int, beside: Sequence[Any]) -> Any:
+        """A new array for the tensor at this place, to go with the call's others."""
 
     @abstractmethod
-    def _run(self, arrays: Mapping[str, Any], scalars: Mapping[str, Any]) -> None:
+    def _run(self, arrays: Sequence[Any], scalars: Mapping[str, Any]) -> None:
         """Enqueue the plan on the caller's stream. `arrays` is in the order of the tensors."""
 
 

@@ -1,7 +1,7 @@
 """PyOpenCL arrays."""
 
 import threading
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -13,7 +13,6 @@ from tunery.backends.opencl_runtime import cl
 from tunery.client.calls.device import REMEMBERED_PLACEMENTS, DeviceCall, Form
 from tunery.client.calls.signature import Signature
 from tunery.errors import InputError
-from tunery.primitives.problem import Tensor
 
 _QUEUE = cl.event_info.COMMAND_QUEUE
 _PARENT, _OFFSET = cl.mem_info.ASSOCIATED_MEMOBJECT, cl.mem_info.OFFSET
@@ -32,8 +31,8 @@ class OpenClCall(DeviceCall):
         self._require_placement = lru_cache(REMEMBERED_PLACEMENTS)(signature.require_placement)
 
     @staticmethod
-    def _fingerprint(array: Any) -> Hashable:
-        return array.dtype, array.shape, array.strides, array.context
+    def _fingerprint(arrays: Sequence[Any]) -> object:
+        return [a is None or (a.dtype, a.shape, a.strides, a.context) for a in arrays]
 
     def _describe(self, array: Any) -> tuple[str, Form]:
         return array.dtype.name, Form(array.shape, array.strides)
@@ -42,17 +41,18 @@ class OpenClCall(DeviceCall):
         if array.context != self._backend.context:
             raise InputError("its OpenCL context is not that of the call's first array", name)
 
-    def _empty(self, tensor: Tensor, form: Form, beside: Mapping[str, Any]) -> Any:
+    def _empty(self, place: int, beside: Sequence[Any]) -> Any:
+        tensor, form = self._signature.tensors[place], self._forms[place]
         data = self._backend.allocate(tensor.nbytes).handle
         queue = self._queue(beside)
         return Array(queue, form.shape, tensor.dtype.numpy, strides=form.strides, data=data)
 
-    def _run(self, arrays: Mapping[str, Any], scalars: Mapping[str, Any]) -> None:
+    def _run(self, arrays: Sequence[Any], scalars: Mapping[str, Any]) -> None:
         queue = self._queue(arrays)
-        buffers, addresses = zip(*map(self._place, arrays, arrays.values()), strict=True)
+        buffers, addresses = zip(*map(self._place, self._names, arrays), strict=True)
         self._require_placement(addresses)
-        bindings = dict(zip(arrays, buffers, strict=True), **scalars)
-        events = {id(event): event for array in arrays.values() for event in array.events}
+        bindings = dict(zip(self._names, buffers, strict=True), **scalars)
+        events = {id(event): event for array in arrays for event in array.events}
         elsewhere = [each for each in events.values() if each.get_info(_QUEUE) != queue]
         with self._enqueuing:
             if (scratch := self._scratch.get(queue)) is None:
@@ -62,11 +62,11 @@ class OpenClCall(DeviceCall):
                 cl.enqueue_barrier(queue, wait_for=elsewhere)
             self._executable.run(bindings | scratch, queue)
             done = cl.enqueue_marker(queue)
-        for name in self._signature.outputs:
-            arrays[name].events[:] = [done]  # it follows all the earlier ones
+        for _, place, _ in self._outputs:
+            arrays[place].events[:] = [done]  # it follows all the earlier ones
 
-    def _queue(self, arrays: Mapping[str, Any]) -> Any:
-        queues = (array.queue for array in arrays.values() if array.queue is not None)
+    def _queue(self, arrays: Sequence[Any]) -> Any:
+        queues = (array.queue for array in arrays if array is not None and array.queue is not None)
         return next(queues, self._backend.stream)
 
     def _require_fit(self, queue: Any) -> None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from itertools import combinations
+from operator import is_
 from typing import Any, NoReturn
 
 import numpy as np
@@ -20,29 +21,27 @@ class Signature:
         self.problem = problem
         self.tensors = problem.tensors
         self.outputs = tuple(each.name for each in self.tensors if each.role is not Role.INPUT)
-        self._tensor_names = frozenset(each.name for each in self.tensors)
-        self._scalars = {each.name: (each, each.dtype.numpy.type) for each in problem.scalars}
-        self._names = self._tensor_names | self._scalars.keys()
-        self._given = {
-            name: convert(scalar.value)
-            for name, (scalar, convert) in self._scalars.items()
-            if scalar.value is not None
-        }
-        self._is_complete = len(self._given) == len(self._scalars)
+        self._sizes = [each.nbytes for each in self.tensors]
+        self._scalars = [each.name for each in problem.scalars]
+        self._names = frozenset([*(each.name for each in self.tensors), *self._scalars])
+        # The last values that were passed, and what they were converted to.
+        self._last: tuple[Sequence[Any], Mapping[str, Any]] = [object()] * len(self._scalars), {}
 
     def scalars(self, arguments: Arguments) -> Mapping[str, Any]:
         """The run-time values as kernels take them. Refuses an argument of an unknown name."""
-        if self._is_complete and self._tensor_names.issuperset(arguments):
-            return self._given
         if not self._names.issuperset(arguments):
             self.refuse("the problem has no such argument", min(arguments.keys() - self._names))
-        values = dict(self._given)
-        for name, (scalar, convert) in self._scalars.items():
-            if (value := arguments.get(name)) is not None:
-                values[name] = convert(_number(scalar, value))
-            elif name not in values:
-                self.refuse("the problem leaves this value open, so it must be passed", name)
-        return values
+        last, values = self._last
+        if all(map(is_, map(arguments.get, self._scalars), last)):
+            return values
+        passed, converted = list(map(arguments.get, self._scalars)), {}
+        for scalar, value in zip(self.problem.scalars, passed, strict=True):
+            if value is None and (value := scalar.value) is None:
+                self.refuse("the problem leaves this value open, so it must be passed", scalar.name)
+            converted[scalar.name] = scalar.dtype.numpy.type(_number(scalar, value))
+        if all(isinstance(each, float | int | None) for each in passed):  # an array may change
+            self._last = passed, converted
+        return converted
 
     def refuse(self, cause: str, name: str) -> NoReturn:
         takes = [each.name for each in self.tensors if each.role is not Role.OUTPUT]
@@ -54,6 +53,14 @@ class Signature:
 
     def require_placement(self, addresses: Sequence[int]) -> None:
         """Refuse buffers that are misaligned, or overlap where one of them is written."""
+        end = 0
+        for start, nbytes in sorted(zip(addresses, self._sizes, strict=True)):
+            if start < end or start % ALIGNMENT:
+                return self._require_harmless(addresses)
+            end = start + nbytes
+        return None
+
+    def _require_harmless(self, addresses: Sequence[int]) -> None:
         placed = [(t, at) for t, at in zip(self.tensors, addresses, strict=True) if t.nbytes]
         for tensor, address in placed:
             if address % ALIGNMENT:
