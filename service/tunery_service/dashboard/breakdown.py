@@ -47,8 +47,10 @@ class Target:
 class Breakdown:
     job: Job  # with the running tasks alone, as in its events
     targets: list[Target]
-    troubled: list[Task]  # the first that failed, then those that met a faulty candidate
-    untuned: list[Task]  # the first that are queued or were cancelled
+    # The first few of each.
+    failed: list[Task]
+    faulted: list[Task]  # they met a candidate that was wrong, crashed or hung
+    untuned: list[Task]  # queued or cancelled
 
 
 def break_down(job: Job, describe: Callable[[str, str], Device]) -> Breakdown:
@@ -61,11 +63,11 @@ def break_down(job: Job, describe: Callable[[str, str], Device]) -> Breakdown:
     def tasks_in(*states: JobState) -> list[Task]:
         return [task for task in job.tasks if task.state in states]
 
-    faulty = [task for task in job.tasks if task.faults and task.state is not JobState.FAILED]
     return Breakdown(
         replace(job, tasks=tuple(tasks_in(JobState.RUNNING))),
         [_target(describe(*where), timed[where]) for where in sorted(timed)],
-        (tasks_in(JobState.FAILED) + faulty)[:MOST_LISTED],
+        tasks_in(JobState.FAILED)[:MOST_LISTED],
+        [task for task in job.tasks if task.faults][:MOST_LISTED],
         tasks_in(JobState.QUEUED, JobState.CANCELLED)[:MOST_LISTED],
     )
 

@@ -19,7 +19,7 @@ let shownPath = null;
 /** What a page's module is handed. Its signal is aborted when the URL changes. */
 class Page {
   constructor(path, id, query, signal) {
-    Object.assign(this, { path, id, query, signal });
+    Object.assign(this, { id, query, signal });
     this.isNew = path !== shownPath; // false where only the query has changed
   }
 
@@ -30,14 +30,10 @@ class Page {
     main.ariaBusy = "false";
   }
 
-  /** This page's address with some of its query changed. */
-  href(changes) {
-    return link(this.path, { ...this.query, ...changes });
-  }
-
-  /** `replace` adds no step to the history. */
+  /** Changes part of the query as it is now, which may be ahead of what is shown. */
   change(changes, { replace = false } = {}) {
-    history[replace ? "replaceState" : "pushState"](null, "", this.href(changes));
+    const { path, query } = address();
+    history[replace ? "replaceState" : "pushState"](null, "", link(path, { ...query, ...changes }));
     openPage();
   }
 
@@ -57,12 +53,17 @@ class Page {
   }
 }
 
+function address() {
+  const [, path, search] = location.hash.match(/^#?([^?]*)\??(.*)$/);
+  return { path, query: Object.fromEntries(new URLSearchParams(search)) };
+}
+
 async function openPage() {
   visit.abort();
   visit = new AbortController();
-  const [, path, search] = location.hash.match(/^#?([^?]*)\??(.*)$/);
+  const { path, query } = address();
   const route = ROUTES.find((each) => each.path.test(path));
-  const query = Object.fromEntries(new URLSearchParams(search));
+
   const page = new Page(path, route?.path.exec(path)[1], query, visit.signal);
 
   for (const tab of document.querySelectorAll("#top nav a")) {

@@ -25,6 +25,9 @@ export const color = (name, alpha = "") =>
 
 export const seriesName = (place) => `series-${place % SERIES_COLORS}`;
 
+export const along = (datasets, axis) =>
+  datasets.flatMap(({ data }) => data.map((each) => each[axis]));
+
 /** A logarithmic axis just wide enough for `values`, with ticks at round numbers. */
 export function logAxis(values, format, title) {
   const positive = values.filter((value) => value > 0);

@@ -5,8 +5,10 @@ import { url } from "./api.js";
 import { count, percent, ratio, time } from "./units.js";
 import { badge, bar, link, when } from "./widgets.js";
 
-// Their values need no name beside them.
-const PLAIN_OPTIONS = ["dir", "dt", "tag"];
+// In a list, the values of each group stand together and need no name.
+const OPTION_GROUPS = [["dir"], ["dt", "sdt", "ddt"], ["tag", "stag", "wtag", "dtag"]];
+// Their values are long, and much alike from layer to layer.
+const NAMED_ONLY = ["attr-scales", "attr-zero-points"];
 const FAR_FROM_FLOOR = 0.5;
 const TONES = {
   good: ["done", "idle", "exact"],
@@ -22,10 +24,27 @@ const EXPORTS = [
   ["T4 JSON", "every trial, in Kernel Tuner's format", { format: "t4" }],
 ];
 
+/** A canonical text, with its options in few words. */
 export function problemParts(text) {
   const [kind, ...words] = text.split(" ");
   const descriptor = words.pop() ?? "";
-  return { kind, descriptor, options: words.map((word) => word.replace(/^--/, "").split(/=(.*)/)) };
+  const given = new Map(words.map((word) => word.replace(/^--/, "").split(/=(.*)/)));
+  const grouped = OPTION_GROUPS.map((names) => {
+    const values = names.map((name) => given.get(name)).filter(Boolean);
+    return new Set(values).size === 1 ? values[0] : values.join(values.length === 2 ? "→" : ":");
+  });
+  const others = [...given]
+    .filter(([name]) => !OPTION_GROUPS.flat().includes(name))
+    .map(
+      ([name, value]) =>
+        name.replace(/^attr-/, "") + (NAMED_ONLY.includes(name) ? "" : `=${value}`),
+    );
+  return {
+    kind,
+    descriptor,
+    dir: given.get("dir"),
+    options: [...grouped, ...others].filter(Boolean),
+  };
 }
 
 /** Sizes first, since they tell one layer from the next, and the options under them. */
@@ -39,8 +58,7 @@ export function problem(text, href) {
         html`<span class=${name === "x" ? "joined" : ""}>${name}<b>${value}</b></span>`,
     );
   const title = html`<span class="kind">${kind}</span> <span class="sizes">${sizes}</span>`;
-  const option = ([name, value]) =>
-    html`<span>${PLAIN_OPTIONS.includes(name) ? value : `${name}=${value}`}</span> `;
+  const option = (words) => html`<span>${words}</span> `;
   return html`
     <div class="problem" title=${text}>
       ${href ? html`<a href=${href}>${title}</a>` : html`<div>${title}</div>`}
@@ -76,14 +94,24 @@ export function floorShare({ floor_us, time_us }) {
   >`;
 }
 
+const staleMark = (row) => (row.match === "stale" ? state("stale") : nothing);
+
+/** A result's problem, over its device. `deviceClass` says on which screens that is shown. */
+export const problemOnDevice = (deviceClass = "") => ({
+  title: "Problem",
+  cell: (row) =>
+    html`${problem(row.problem, resultLink(row.id))}
+      <div class="hint ${deviceClass}">${row.device} ${staleMark(row)}</div>`,
+});
+
 /** Columns for tables of stored results. */
 export const RESULT = {
-  problem: { title: "Problem", cell: (row) => problem(row.problem, resultLink(row.id)) },
+  problem: problemOnDevice("narrow"),
   device: {
     title: "Device",
-    classes: "wide",
+    classes: "wide whole",
     cell: (row) =>
-      html`${row.device} ${row.match === "stale" ? state("stale") : nothing}
+      html`${row.device} ${staleMark(row)}
         <div class="hint">${row.driver}</div>`,
   },
   winner: { title: "Winner", classes: "wide", cell: (row) => row.implementation },
@@ -113,6 +141,12 @@ export const TASK = {
   problem: {
     title: "Problem",
     cell: (task) => problem(task.problem, task.result_id && resultLink(task.result_id)),
+  },
+  located: {
+    title: "Problem",
+    cell: (task) =>
+      html`${problem(task.problem)}
+        <div class="hint narrow">${task.device}</div>`,
   },
   count: { title: "Count", classes: "number", cell: (task) => count(task.count) },
 };

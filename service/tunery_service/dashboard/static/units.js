@@ -21,10 +21,16 @@ function scaled(units, step, digits) {
   };
 }
 
-export const time = scaled(["µs", "ms", "s"], 1000, threeDigits);
-export const roundTime = scaled(["µs", "ms", "s"], 1000, fewDigits);
+function microseconds(digits) {
+  const format = scaled(["ns", "µs", "ms", "s"], 1000, digits);
+  return (us) => (us === 0 ? "0" : format(1000 * (us ?? NaN)));
+}
+
+export const time = microseconds(threeDigits);
+export const roundTime = microseconds(fewDigits);
 export const duration = scaled(["s", "min", "h"], 60, { format: Math.ceil });
 export const bytes = scaled(["B", "kB", "MB", "GB", "TB"], 1000, fewDigits);
+export const capacity = scaled(["B", "KiB", "MiB", "GiB", "TiB"], 1024, fewDigits);
 export const bandwidth = scaled(["GB/s", "TB/s"], 1000, fewDigits);
 export const flops = scaled(["FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP"], 1000, fewDigits);
 export const flopRate = scaled(["GFLOP/s", "TFLOP/s", "PFLOP/s"], 1000, fewDigits);

@@ -125,7 +125,7 @@ export function when(seconds) {
 
 export const code = (text) => html`
   <div class="code">
-    <pre>${text}</pre>
+    <pre class=${text.includes("\n") ? "" : "one-line"}>${text}</pre>
     <button type="button" aria-live="polite" @click=${copy}>Copy</button>
   </div>
 `;
@@ -166,7 +166,7 @@ const ADVICE = {
   0: html`Check that <code>tunery serve</code> is running, and that you can reach it.`,
   401: "Reload the page, and give a token as the password.",
   403: html`An operator can make a token with <code>tunery token create</code>.`,
-  404: html`It may have been pruned. Look among the <a href="#/results">results</a> or the
+  404: html`Check the address, or look among the <a href="#/results">results</a> or the
     <a href="#/jobs">jobs</a>.`,
   409: html`The <a href="#/">overview</a> shows the state of each device.`,
   413: html`Send less at once, or use <code>tunery tune FILE</code>.`,

@@ -1,7 +1,7 @@
 // A job's workload on one device: its time before and after, by layer, and against the roofs.
 
 import { html, nothing } from "../vendor/lit-html/lit-html.js";
-import { chart, color, dots, line, logAxis, scatter } from "../charts.js";
+import { along, chart, color, dots, line, logAxis, scatter } from "../charts.js";
 import { RESULT, TASK, layerName, problemParts } from "../tuning.js";
 import {
   bandwidth,
@@ -19,9 +19,15 @@ import {
 import { card, choice, empty, table, tiles } from "../widgets.js";
 
 const PLOTTED_LAYERS = 12;
-const LONGEST_LABEL = 22;
+const LETTER_PIXELS = 7.5;
 
-const label = (task) => layerName(task) || problemParts(task.problem).descriptor;
+function label(task) {
+  const { descriptor, dir } = problemParts(task.problem);
+  const name = layerName(task) || descriptor;
+  // The passes of one layer share its name.
+  return dir?.startsWith("BWD") ? `${name} ${dir}` : name;
+}
+
 const hasArithmetic = (layer) => layer.flops > 0;
 const onlyMovesBytes = (layer) => !layer.flops && layer.bytes_moved > 0;
 
@@ -136,18 +142,17 @@ function layersPlot(target) {
     barPercentage: 0.92,
     categoryPercentage: 0.72,
   });
-  const short = (text) =>
-    text.length > LONGEST_LABEL ? `${text.slice(0, LONGEST_LABEL - 1)}…` : text;
-  const callbacks = {
-    title: ([{ dataIndex }]) => label(layers[dataIndex].task),
-    label: ({ dataset, raw }) => `${dataset.label}: ${time(raw)}`,
-  };
+  // Chart.js gives labels half of the width at most. Names differ at their ends, so those stay.
+  function tick(place) {
+    const text = this.getLabelForValue(place);
+    const room = Math.floor(this.chart.width / 2 / LETTER_PIXELS);
+    return text.length > room ? `…${text.slice(1 - room)}` : text;
+  }
+  const callbacks = { label: ({ dataset, raw }) => `${dataset.label}: ${time(raw)}` };
   return {
     type: "bar",
     data: {
-      labels: layers.map(
-        ({ task }) => short(label(task)) + (task.count > 1 ? ` ×${task.count}` : ""),
-      ),
+      labels: layers.map(({ task }) => label(task) + (task.count > 1 ? ` ×${task.count}` : "")),
       datasets: [
         bars("untuned", "before", "faint", (times) => times.untuned_us),
         bars(
@@ -164,7 +169,7 @@ function layersPlot(target) {
       interaction: { mode: "index", axis: "y", intersect: false },
       scales: {
         x: { stacked: true, ticks: { callback: roundTime, maxTicksLimit: 6, maxRotation: 0 } },
-        y: { stacked: true, grid: { display: false }, ticks: { autoSkip: false } },
+        y: { stacked: true, grid: { display: false }, ticks: { autoSkip: false, callback: tick } },
       },
       plugins: { tooltip: { callbacks } },
     },
@@ -195,8 +200,6 @@ function layerDots(layers, place, format) {
   ];
 }
 
-const along = (datasets, axis) => datasets.flatMap(({ data }) => data.map((each) => each[axis]));
-
 function arithmeticPlot({ layers: all, bandwidth_gbs }) {
   const layers = all.filter(hasArithmetic);
   const datasets = layerDots(
@@ -211,14 +214,14 @@ function arithmeticPlot({ layers: all, bandwidth_gbs }) {
   const x = logAxis(
     [...along(datasets, "x"), ...ridges.flatMap((ridge) => [ridge / 2, ridge * 2])],
     number,
-    "FLOP a byte",
+    `FLOP a byte (the slope is ${bandwidth(bandwidth_gbs)})`,
   );
   const roofs = peaks.map(([name, peak], place) => {
     const corners = [x.min, ridges[place], x.max].map((x) => ({
       x,
       y: Math.min(peak, x * bandwidth_gbs),
     }));
-    return line(`${bandwidth(bandwidth_gbs)}, then ${name}`, corners, "text", {
+    return line(`roof of ${name}`, corners, "text", {
       borderDash: place ? [3 * place, 3] : [],
     });
   });

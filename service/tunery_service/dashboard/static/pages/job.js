@@ -7,6 +7,8 @@ import { count, counted, duration, time } from "../units.js";
 import { banner, card, failure, heading, table, when } from "../widgets.js";
 import { workload } from "./job-workload.js";
 
+const REST_FACTOR = 5;
+
 const hasEnded = (job) => !["queued", "running"].includes(job.state);
 
 export async function open(page) {
@@ -26,8 +28,9 @@ export async function open(page) {
       `Job ${job.state}`,
       html`
         ${heading(`Job ${job.id.slice(0, 8)}`, detail, actions)} ${trouble} ${notices(job)}
-        ${job.state === "done" ? nothing : progressCard(job)} ${troubledCard(breakdown.troubled)}
-        ${workload(page, job, breakdown.targets)} ${untunedCard(job, breakdown.untuned)}
+        ${job.state === "done" ? nothing : progressCard(job)} ${failedCard(job, breakdown.failed)}
+        ${workload(page, job, breakdown.targets)} ${faultsCard(breakdown.faulted)}
+        ${untunedCard(job, breakdown.untuned)}
       `,
     );
   }
@@ -39,15 +42,18 @@ export async function open(page) {
     draw();
     if (isCatchingUp || countsText(job) === countsText(breakdown.job)) return;
     isCatchingUp = true;
-    const known = job;
+    const [known, started] = [job, performance.now()];
     try {
       breakdown = await load();
     } catch (error) {
-      return page.fail(error);
-    } finally {
-      isCatchingUp = false;
+      trouble = failure(error, { retry: () => update(job) });
     }
-    return job === known ? draw() : update(job);
+    draw();
+    // A large job is slow to break down, and watching it must not keep the service busy.
+    const restMs = hasEnded(job) ? 0 : REST_FACTOR * (performance.now() - started);
+    await new Promise((resolve) => setTimeout(resolve, restMs));
+    isCatchingUp = false;
+    if (job !== known && !page.signal.aborted) await update(job);
   }
 
   async function cancel() {
@@ -93,7 +99,7 @@ function notices(job) {
 
 function progressCard(job) {
   const columns = [
-    { ...TASK.problem, title: "Being tuned" },
+    { ...TASK.located, title: "Being tuned" },
     {
       title: "Worker",
       classes: "wide",
@@ -113,31 +119,35 @@ function progressCard(job) {
   return card("Progress", body, { hint: `${countsText(job)}.${expected}` });
 }
 
-function troubledCard(tasks) {
-  const causes = (task) => html`
-    ${state(task.state)} <span class="hint">on ${task.device}</span>
-    <pre class="cause">${[task.error, ...task.faults].filter(Boolean).join("\n")}</pre>
-  `;
-  const hint =
-    "A faulty candidate never wins, and its search goes on. Submit a failed task again once its cause is gone.";
-  return tasks.length
-    ? card(
-        "Failures",
-        table([TASK.problem, { title: "Cause", classes: "stretch", cell: causes }], tasks),
-        { hint },
-      )
-    : nothing;
+function causesCard(title, tasks, causeOf, hint) {
+  const cell = (task) =>
+    html`${task.device}
+      <pre class="cause">${causeOf(task)}</pre>`;
+  const columns = [TASK.problem, { title: "Device and cause", classes: "stretch", cell }];
+  return tasks.length ? card(title, table(columns, tasks), { hint }) : nothing;
 }
+
+function failedCard({ counts }, tasks) {
+  const hint = `${cut(tasks, counts.failed)} Submit them again once the cause is gone.`;
+  return causesCard("Failed tasks", tasks, (task) => task.error, hint);
+}
+
+function faultsCard(tasks) {
+  const hint = "These were wrong, crashed or hung. None can win, and each search went on.";
+  return causesCard("Rejected candidates", tasks, (task) => task.faults.join("\n"), hint);
+}
+
+const cut = (tasks, total) =>
+  total > tasks.length ? `The first ${tasks.length} of ${count(total)}.` : "";
 
 function untunedCard({ counts }, tasks) {
   const columns = [
     tasks.some((task) => task.names.length) && TASK.layer,
-    TASK.problem,
+    TASK.located,
     { title: "Device", classes: "wide", cell: (task) => task.device },
     { ...TASK.count, classes: "number wide" },
     { title: "State", cell: (task) => state(task.state) },
   ];
-  const total = counts.queued + counts.cancelled;
-  const hint = total > tasks.length && `The first ${tasks.length} of ${count(total)}.`;
-  return tasks.length ? card("Not tuned yet", table(columns, tasks), { hint }) : nothing;
+  const hint = cut(tasks, counts.queued + counts.cancelled);
+  return tasks.length ? card("Not tuned", table(columns, tasks), { hint }) : nothing;
 }

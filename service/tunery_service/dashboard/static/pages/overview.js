@@ -2,8 +2,8 @@
 
 import { html, nothing } from "../vendor/lit-html/lit-html.js";
 import { get } from "../api.js";
-import { JOB_COLUMNS, RESULT, problem, state, tuneLink } from "../tuning.js";
-import { ABSENT, bandwidth, bytes, count, counted, flopRate, percent } from "../units.js";
+import { JOB_COLUMNS, RESULT, TASK, problemOnDevice, state, tuneLink } from "../tuning.js";
+import { ABSENT, bandwidth, capacity, count, counted, flopRate, percent } from "../units.js";
 import { banner, card, empty, heading, link, note, table, tiles, when } from "../widgets.js";
 
 const GLIMPSE = 5;
@@ -95,13 +95,19 @@ function devicesCard({ devices, coverage, filters }) {
         html`<span class="strong">${name}</span>
           <div class="hint">${description.architecture}, driver ${description.driver}</div>`,
     },
-    { title: "Workers", cell: workersCell },
-    spec("Memory", (each) => bytes(each.memory_bytes)),
+    { title: "Workers", classes: "workers", cell: workersCell },
+    spec("Memory", (each) => capacity(each.memory_bytes)),
     spec("Bandwidth", (each) => bandwidth(each.bandwidth_gbs)),
     spec("f32 rate", (each) => flopRate(each.f32_gflops)),
     ...filters.kind.map(covered),
   ];
-  const body = devices.length ? table(columns, devices) : empty("No device yet", advice);
+  const stored = ({ name }) =>
+    sum(
+      coverage.filter((each) => each.device === name),
+      "results",
+    );
+  const rows = devices.toSorted((one, other) => stored(other) - stored(one));
+  const body = devices.length ? table(columns, rows) : empty("No device yet", advice);
   return card("Devices and coverage", body, {
     hint: "Each device's workers, and its results of each kind.",
   });
@@ -126,7 +132,7 @@ function floorCard(slowest) {
   const advice = html`Start a <a href="#/jobs/new">new job</a>, or run
     <code>tunery tune FILE</code>.`;
   const body = slowest.length
-    ? table([RESULT.problem, RESULT.time, RESULT.floor_share], slowest)
+    ? table([problemOnDevice(), RESULT.time, RESULT.floor_share], slowest)
     : empty("Nothing is tuned yet", advice);
   return card("Furthest from the floor", body, {
     hint: "Where a better kernel has the most room.",
@@ -149,7 +155,7 @@ function jobsCard(jobs) {
 
 function missesCard({ misses }) {
   const columns = [
-    { title: "Problem", cell: (miss) => problem(miss.problem) },
+    TASK.located,
     { title: "Device", classes: "wide", cell: (miss) => miss.device },
     { title: "Asked", classes: "number strong", cell: (miss) => count(miss.asked) },
     { title: "Last asked", classes: "number wide hint", cell: (miss) => when(miss.asked_at) },

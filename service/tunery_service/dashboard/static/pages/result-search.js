@@ -1,12 +1,13 @@
 // Why a result won: its rivals, the course of the search, and what each parameter did.
 
 import { html, nothing } from "../vendor/lit-html/lit-html.js";
-import { chart, color, dots, line, logAxis, scatter, seriesName } from "../charts.js";
+import { along, chart, color, dots, line, logAxis, scatter, seriesName } from "../charts.js";
 import { config } from "../tuning.js";
-import { ABSENT, count, counted, ratio, roundTime, time, bytes } from "../units.js";
+import { count, counted, ratio, roundTime, time, bytes } from "../units.js";
 import { badge, card, choice, empty, table } from "../widgets.js";
 
 const FEW_TRIALS = 5;
+const PLOTTED_RATIO = 3; // to the best. Slower trials would squeeze the close ones into a line.
 const GOLDEN_RATIO = 0.618; // its multiples spread evenly, and the same way at each drawing
 
 const byTime = (one, other) => one.time_us - other.time_us;
@@ -36,7 +37,7 @@ export class Search {
     return html`
       <div class="columns">
         ${this.#implementationsCard()}
-        ${card("Best so far", course, { hint: "Each dot is a trial, in the order of the search." })}
+        ${card("Best so far", course, { hint: "Each dot is a trial, in the order of the search. A triangle is off the scale." })}
       </div>
       ${this.ranked.length ? [this.#parametersCard(), this.#trialsCard()] : nothing}
       ${this.#failuresCard()}
@@ -73,7 +74,7 @@ export class Search {
         cell: (row) => html`
           <span class=${row.best ? "strong" : ""}>${this.#named(row.name)}</span>
           ${row.best === result ? badge("winner", "good") : nothing}
-          <div class="hint indented">${outcome(row)}</div>
+          <div class="hint ${row.best ? "indented" : "inline"}">${outcome(row)}</div>
         `,
       },
       {
@@ -81,9 +82,9 @@ export class Search {
         help: "Trials, of the configs that it offers",
         classes: "number wide hint",
         cell: ({ tried, configs }) =>
-          configs ? `${count(tried)} of ${count(configs)}` : tried || ABSENT,
+          configs ? `${count(tried)} of ${count(configs)}` : tried || nothing,
       },
-      { title: "Best", classes: "number strong", cell: ({ best }) => time(best?.time_us) },
+      { title: "Best", classes: "number strong", cell: ({ best }) => best && time(best.time_us) },
       this.#behind((row) => row.best),
     ];
     const body = html`${table(columns, rows)} ${this.explanations.view(() => nothing)}`;
@@ -91,7 +92,7 @@ export class Search {
   }
 
   #behind(trialOf) {
-    const cell = (row) => ratio(trialOf(row)?.time_us, this.result.time_us);
+    const cell = (row) => trialOf(row) && ratio(trialOf(row).time_us, this.result.time_us);
     return { title: "Ratio", help: "Its time, divided by the winner's", classes: "number", cell };
   }
 
@@ -105,7 +106,8 @@ export class Search {
           ([best]) => best,
         ),
       }))
-      .filter(({ bests }) => bests.length > 1);
+      .filter(({ bests }) => bests.length > 1)
+      .sort((one, other) => other.bests[1].time_us - one.bests[1].time_us);
     const panel = ({ parameter, bests: [best, next] }) => html`
       <figure>
         <figcaption>
@@ -126,7 +128,7 @@ export class Search {
           "Choose another implementation, or tune again with a larger budget.",
         );
     return card("Time against each parameter", body, {
-      hint: "The line joins the fastest trial of each value.",
+      hint: "The choice that matters most comes first. The line joins each value's fastest trial.",
       tools: choice("Implementation", [...this.timed.keys()], this.inspected, inspect),
     });
   }
@@ -180,7 +182,7 @@ export class Search {
       { title: "Outcome", cell: (trial) => badge(trial.status.replace("_", " "), "bad") },
       {
         title: "Candidate and cause",
-        classes: "stretch",
+        classes: "rest",
         cell: (trial) =>
           html`${trial.implementation} ${config(trial.config)}
             <pre class="cause">${trial.reason}</pre>`,
@@ -194,6 +196,15 @@ export class Search {
 function point(x, { number, implementation, config, time_us }) {
   const values = Object.entries(config).map((pair) => pair.join("="));
   return { x, y: time_us, tip: [`${time(time_us)}, trial ${number}`, implementation, ...values] };
+}
+
+/** Moves the points above `ceiling` down to it, as triangles, and gives an axis for them all. */
+function timeAxis(datasets, ceiling) {
+  for (const dataset of datasets) {
+    dataset.pointStyle ??= ({ raw }) => (raw?.y === ceiling ? "triangle" : "circle");
+    for (const each of dataset.data) each.y = Math.min(each.y, ceiling);
+  }
+  return logAxis(along(datasets, "y"), roundTime);
 }
 
 function coursePlot(search) {
@@ -217,6 +228,7 @@ function coursePlot(search) {
           ),
         ]
       : [];
+  const isFloorNear = PLOTTED_RATIO * result.floor_us >= result.time_us;
   const datasets = [
     ...[...timed].map(([name, own]) =>
       dots(
@@ -227,9 +239,9 @@ function coursePlot(search) {
     ),
     line("best so far", [...steps, { x: end, y: steps.at(-1).y }], "text", { stepped: true }),
     ...level("untuned", result.default_time_us, "muted", [5, 4]),
-    ...level("floor", result.floor_us, "good", [2, 3]),
+    ...level("floor", isFloorNear && result.floor_us, "good", [2, 3]),
   ];
-  const times = [ranked[0].time_us, ranked.at(-1).time_us, result.default_time_us, result.floor_us];
+  const ceiling = Math.max(PLOTTED_RATIO * ranked[0].time_us, 1.5 * result.default_time_us);
   return scatter(datasets, {
     x: {
       min: 0,
@@ -237,7 +249,7 @@ function coursePlot(search) {
       grid: { display: false },
       ticks: { precision: 0, includeBounds: false, maxRotation: 0 },
     },
-    y: logAxis(times, roundTime),
+    y: timeAxis(datasets, ceiling),
   });
 }
 
@@ -266,8 +278,8 @@ function parameterPlot(search, name, parameter) {
     max: groups.length - 0.5,
     grid: { display: false },
     afterBuildTicks: (axis) => (axis.ticks = groups.map((_, value) => ({ value }))),
-    ticks: { callback: (place) => String(groups[place][0]) },
+    ticks: { callback: (place) => String(groups[place][0]), maxRotation: 0, autoSkipPadding: 6 },
   };
-  const y = logAxis([trials[0].time_us, trials.at(-1).time_us], roundTime);
+  const y = timeAxis(datasets, PLOTTED_RATIO * trials[0].time_us);
   return scatter(datasets, { x, y }, { hasLegend: false });
 }

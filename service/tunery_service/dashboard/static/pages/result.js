@@ -216,8 +216,13 @@ function planView(result, { digest, plan }) {
     { title: "Arguments", classes: "wide mono hint", cell: (step) => step.args?.join(", ") },
   ];
   const source = (kernel) =>
-    html`<h3>${kernel.entry_point} <span class="hint">${kernel.options.join(" ")}</span></h3>
-      ${code(kernel.source)}`;
+    html`<details class="fold" ?open=${plan.kernels.length === 1}>
+      <summary>
+        Source of <span class="mono">${kernel.entry_point}</span>
+        <span class="hint">${kernel.options.join(" ")}</span>
+      </summary>
+      ${code(kernel.source)}
+    </details>`;
   return html`
     ${digest === result.digest ? nothing : banner("This is the plan as it is rendered today, not the one that was timed.", "warn")}
     ${table(columns, plan.steps)} ${plan.kernels.map(source)}

@@ -88,9 +88,10 @@ function columns(page, sort, order) {
   return Object.entries(RESULT).map(([name, column]) => {
     if (!SORTS.includes(name)) return column;
     const next = name === sort && order === "desc" ? "asc" : "desc";
+    const resort = () => page.change({ sort: name, order: next, offset: 0 });
     return {
       ...column,
-      title: html`<a href=${page.href({ sort: name, order: next, offset: 0 })}>${column.title}</a>`,
+      title: html`<button type="button" @click=${resort}>${column.title}</button>`,
       order: name === sort ? `${order}ending` : undefined,
     };
   });
@@ -100,7 +101,7 @@ function nothingFound(page, total, isNarrowed) {
   if (total) {
     return empty(
       "The list ends before this page",
-      html`Go to the <a href=${page.href({ offset: 0 })}>first page</a>.`,
+      html`Go to the <a href=${link("/results", { ...page.query, offset: 0 })}>first page</a>.`,
     );
   }
   if (isNarrowed) {

@@ -1,0 +1,121 @@
+"""How soon each page of the dashboard can be used, with 100,000 results in the store.
+
+    python -m benchmarks.dashboard
+
+The store is filled by simulated devices. It is then served by `tunery serve`, to Chromium.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from statistics import median
+from tempfile import TemporaryDirectory
+
+from playwright.sync_api import Browser
+
+from tests.service.dashboard.browser import chromium
+from tests.service.harness import fill_store, layer, serving
+from tests.service.simulation import H100, SimulatedCluster, SimulatedWorker, node
+from tunery.client.jobs import JobRequest
+from tunery_service import limits
+from tunery_service.dashboard.breakdown import MOST_LISTED
+from tunery_service.store.database import Database
+
+CONV = "conv --dt=bf16 --stag=nhwc --dtag=nhwc mb32ic256oc256ih14kh3ph1"
+TRIALS = 200
+
+# Gives the times, since `start`, of the first frame with the page's content and of the first
+# with nothing left to load or draw.
+WATCH = """
+window.watch = async (start) => {
+  const until = (isMet) => new Promise((resolve) => {
+    const check = () => {
+      if (!isMet()) return;
+      observer.disconnect();
+      requestAnimationFrame(() => setTimeout(() => resolve(performance.now() - start)));
+    };
+    const observer = new MutationObserver(check);
+    observer.observe(document, { subtree: true, childList: true, attributes: true });
+  });
+  const isUsable = () => document.querySelector("main[aria-busy=false] h1");
+  const isComplete = () => isUsable() && !document.querySelector("[aria-busy=true], .loading");
+  return Promise.all([until(isUsable), until(isComplete)]);
+};
+window.firstLoad = watch(0);
+"""
+FOLLOW_LINK = """fragment => {
+  const times = watch(performance.now());
+  location.hash = fragment;
+  return times;
+}"""
+
+
+def prepare(url: str, results: int) -> dict[str, str]:
+    """Fill a store, and give the pages to be timed."""
+    worker = SimulatedWorker(trials=TRIALS)
+    with serving(url, SimulatedCluster(node("node-1", H100), make_worker=lambda: worker)) as served:
+        bnorm, conv = served.tune(layer(64, 56, "--dt=f16 --tag=nhwc"), CONV).tasks
+        worker.trials = 2
+        model = served.tune(*(layer(8 * number, 60) for number in range(1, MOST_LISTED + 1)))
+        many = [layer(8 + n // 100, 1 + n % 100, "--dt=f32") for n in range(limits.PROBLEMS_A_JOB)]
+        huge = served.source.cancel(served.source.submit(JobRequest(many)).id)
+    with closing(Database(url)) as database:
+        fill_store(database, results)
+    return {
+        "Overview": "/",
+        "Results": "/results",
+        "Results: searched, filtered, sorted": "/results?search=ih2+mb8&dt=bf16&sort=gain",
+        "Results: half-way down": f"/results?sort=floor_share&offset={results // 2}",
+        f"One batch norm, {bnorm.trials} trials": f"/results/{bnorm.result_id}",
+        f"One convolution, {conv.trials} trials": f"/results/{conv.result_id}",
+        "Jobs": "/jobs",
+        f"One job, {len(model.tasks)} layers": f"/jobs/{model.id}",
+        f"One job, {len(huge.tasks):,} cancelled tasks": f"/jobs/{huge.id}",
+        "New job": "/jobs/new",
+    }
+
+
+@contextmanager
+def served_apart(url: str) -> Iterator[str]:
+    command = ["-m", "tunery_service.cli", "serve", "--port=0", f"--db={url}", "--no-tune-misses"]
+    with subprocess.Popen([sys.executable, *command], stderr=subprocess.PIPE, text=True) as process:
+        try:
+            yield next(json.loads(line)["url"] for line in process.stderr if '"url"' in line)
+        finally:
+            process.terminate()
+
+
+def time_page(browser: Browser, server: str, fragment: str) -> list[float]:
+    """Usable and complete: first with an empty cache, then by a link from another page."""
+    with browser.new_context(viewport={"width": 1360, "height": 900}) as context:
+        context.add_init_script(WATCH)
+        page = context.new_page()
+        page.wait_for_timeout(500)  # for the browser to finish opening its window
+        page.goto(f"{server}/#{fragment}", wait_until="commit")
+        cold = page.evaluate("firstLoad")
+        page.evaluate(FOLLOW_LINK, "/jobs/new" if fragment == "/jobs" else "/jobs")
+        return cold + page.evaluate(FOLLOW_LINK, fragment)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--results", type=int, default=100_000)
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    with TemporaryDirectory() as folder:
+        url = f"sqlite:///{folder}/store.db"
+        pages = prepare(url, options.results)
+        with served_apart(url) as server, chromium() as browser:
+            print("| Page | First visit: usable | complete | By a link: usable | complete |")
+            print("|---|--:|--:|--:|--:|")
+            for name, fragment in pages.items():
+                rounds = [time_page(browser, server, fragment) for _ in range(options.rounds)]
+                cells = (f"{median(t):.0f} ({max(t):.0f})" for t in zip(*rounds, strict=True))
+                print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
