@@ -31,7 +31,7 @@ def main(kind, *texts):
     for problem, name, plan in (
         [faulty(device)] if kind == "faulty" else samples(device, kind, texts)
     ):
-        print(f"{MARK}{problem.text}: {name}", file=sys.stderr, flush=True)
+        print(f"{MARK}{name} on {problem.text}", file=sys.stderr, flush=True)
         inputs = {t.name: np.ones(t.layout.shape, t.dtype.numpy) for t in problem.tensors}
         run_plan(backend, compiler, problem, plan, inputs, {s.name: 1 for s in problem.scalars})
 

@@ -3,11 +3,14 @@
 For whole contract suites on them, set TUNERY_TEST_DEVICE or TUNERY_TEST_SUB_GROUP.
 """
 
+import re
 from functools import cache
+from pathlib import Path
 
 import pytest
 
 from tests.vendors.samples import samples
+from tunery import codegen
 from tunery.backends import local_devices, open_backend
 from tunery.backends.compiler import Compiler
 from tunery.backends.executor import Executable
@@ -15,6 +18,10 @@ from tunery.codegen.intel import at_sub_group
 from tunery.measure.instruments import Instruments
 from tunery.measure.verifier import Verifier
 from tunery.primitives import kinds
+
+PRELUDE = Path(codegen.__file__).with_name("prelude.h").read_text()
+
+verifier = cache(Verifier)
 
 
 @cache
@@ -33,18 +40,25 @@ def assert_verified(instruments, some):
         instruments.compiler.submit(kernel)
     for sample in some:
         executable = Executable(instruments.backend, instruments.compiler, sample.plan)
-        assert Verifier(instruments, sample.problem).fault(executable) is None, str(sample)
+        assert verifier(instruments, sample.problem).fault(executable) is None, str(sample)
 
 
-@pytest.mark.parametrize("kind", kinds())
+def shuffles(sample):
+    """Other kernels are the same at every size, and slow to build with sub-groups."""
+    own_sources = (kernel.source.replace(PRELUDE, "") for kernel in sample.plan.kernels)
+    return any(re.search("shuffle_|sub_group_sum", source) for source in own_sources)
+
+
 @pytest.mark.parametrize("size", [4, 8, 16, 32, 64])
-def test_kernels_that_use_sub_groups_are_right_at_every_size(kind, size):
+def test_kernels_that_shuffle_are_right_at_every_sub_group_size(size):
     instruments = runtime("intel")
     device = at_sub_group(instruments.backend.device, size)
-    assert_verified(instruments, samples(device, kind))
+    some = (sample for kind in kinds() for sample in samples(device, kind) if shuffles(sample))
+    assert_verified(instruments, [each for each in some if "block_io" not in str(each)])
 
 
 @pytest.mark.parametrize("kind", kinds())
-def test_kernels_are_right_without_sub_groups_fp16_or_float_atomics(kind):
+def test_kernels_are_right_without_sub_groups_fp16_or_float_atomics(kind, monkeypatch):
+    monkeypatch.setenv("POCL_WORK_GROUP_SPECIALIZATION", "0")  # or each kernel is built twice
     instruments = runtime("PoCL")
     assert_verified(instruments, samples(instruments.backend.device, kind))

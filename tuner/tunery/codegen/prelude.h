@@ -31,6 +31,8 @@ typedef uint8 bytes32;
 #define GROUP_ID ((u32)get_group_id(0))
 #define GROUP_COUNT ((u32)get_num_groups(0))
 #define group_barrier() barrier(CLK_LOCAL_MEM_FENCE)
+// Also orders the work-group's accesses to global memory.
+#define global_barrier() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #define float_bits as_uint
 #define bits_float as_float
 #define atomic_add_u32 atomic_add
@@ -118,6 +120,7 @@ typedef struct {
 #define GROUP_ID ((u32)blockIdx.x)
 #define GROUP_COUNT ((u32)gridDim.x)
 #define group_barrier() __syncthreads()
+#define global_barrier() __syncthreads()
 #define float_bits __float_as_uint
 #define bits_float __uint_as_float
 #define atomic_add_u32 atomicAdd

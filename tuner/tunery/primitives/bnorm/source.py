@@ -83,6 +83,7 @@ def constants(problem: BatchNorm, tensor: View) -> Constants:
         "GIVEN": "G" in problem.flags,
         "REDUCES": problem.reduces,
         "SAVES_STATISTICS": problem.direction == "FWD_D" and "G" not in problem.flags,
+        "IN_PLACE": any(each.overwrites for each in problem.tensors),
         "HAS_RELU": problem.has_relu,
         "HAS_ADD": "A" in problem.flags,
         "HAS_MASK": problem.has_workspace,

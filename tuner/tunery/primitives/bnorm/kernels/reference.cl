@@ -39,6 +39,7 @@ KERNEL {
     second = channel_total(sums[1], parts);
   }
 
+  if (IN_PLACE) global_barrier(); // others have read what this work item overwrites
   const Coefficients real = channel_finish(ARGUMENTS, channel, loaded, first, second);
   const Coefficients zero = {0.0f, 0.0f, 0.0f, 0.0f};
   for (INDEX point = THREAD_ID / LANES; point < points; point += THREADS / LANES) {

@@ -18,5 +18,6 @@ KERNEL {
   const Coefficients own = channel_finish(ARGUMENTS, channel, loaded, first, second);
   Coefficients coefficients[CH];
   SHARE_WITH_COLUMNS(shared_coefficients, own, coefficients);
+  if (IN_PLACE) global_barrier(); // others have read what this work item overwrites
   finish_rows(ARGUMENTS, strip, 0, ROWS, coefficients);
 }
