@@ -186,7 +186,7 @@ def test_what_miopen_lacks_is_refused(text, reason):
 
 
 @pytest.mark.parametrize("fault", ["missing", "cut short", "lacking functions"])
-def test_a_missing_or_broken_library_is_a_refusal(tmp_path, use_rocm, fault):
+def test_a_missing_or_broken_library_is_a_refusal(tmp_path, use_rocm, caplog, fault):
     if fault != "missing":
         (tmp_path / "other.c").write_text("int miopenGetErrorString;")
         library = build(tmp_path, tmp_path / "other.c") / "lib" / "libMIOpen.so.1"
@@ -194,6 +194,7 @@ def test_a_missing_or_broken_library_is_a_refusal(tmp_path, use_rocm, fault):
         library.write_bytes(library.read_bytes()[:40])
     use_rocm(tmp_path)
     device = replace(MI300, libraries=libraries.installed("hip"))
+    assert ("can't use MIOpen" in caplog.text) == (fault != "missing")
     for text in ("reorder 4x4", "conv ic4oc4ih8kh3"):
         offers = {
             each.implementation: each for each in Choices(parse_problem(text), device).offers()

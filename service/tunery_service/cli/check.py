@@ -98,6 +98,7 @@ def _report(device: Device, findings: Sequence[Finding], checkup: Checkup) -> No
     libraries = "".join(f", {name} {release}" for name, release in device.libraries.items())
     print(f"Tunery {version('tunery')}, Python {platform.python_version()}, {platform.platform()}")
     print(f"{device.name}: {device.architecture}, {device.compute_units} compute units")
+    print(_capabilities(device))
     print(f"driver {device.driver}, compiler {device.compiler}{libraries}\n")
     groups: dict[tuple[str, str], list[Finding]] = {}
     for each in findings:
@@ -119,6 +120,20 @@ def _report(device: Device, findings: Sequence[Finding], checkup: Checkup) -> No
             lines = f"{each.status}: {candidate}", each.problem, each.reason, shlex.join(again)
             print(printable("\n{}\n  problem  {}\n  cause    {}\n  again    {}".format(*lines)))
     print()
+
+
+def _capabilities(device: Device) -> str:
+    """What implementations are gated on, so that a wrong reading of the driver shows."""
+    features = "fp16", "float_atomics", "matrix_instructions"
+    facts = [
+        *[f"{device.execution_units} execution units"] * bool(device.execution_units),
+        f"sub-groups of {'/'.join(map(str, device.sub_group_sizes or [1]))}",
+        f"work-groups of {device.max_threads}",
+        f"{device.shared_bytes // 1024} KiB local memory",
+        f"{device.memory_bytes / 2**30:.0f} GiB memory",
+        *("no " * (not getattr(device, name)) + name.replace("_", " ") for name in features),
+    ]
+    return ", ".join(facts)
 
 
 def _summary(findings: Sequence[Finding]) -> str:

@@ -70,7 +70,8 @@ def _describe(native: Any) -> Device:
         return _processor(device, native)
     if "cl_nv_device_attribute_query" in extensions:
         return _nvidia(device, native)
-    if "cl_amd_device_attribute_query" in extensions:
+    # Drivers from before ROCm name a device otherwise, and their compiler has no shuffles.
+    if "cl_amd_device_attribute_query" in extensions and native.name.startswith("gfx"):
         named = replace(
             device, model=native.board_name_amd, sub_group_sizes=(native.wavefront_width_amd,)
         )

@@ -91,11 +91,15 @@ def ceil_div(numerator: int, denominator: int) -> int:
 def _options(device: Device) -> tuple[str, ...]:
     if device.backend != "opencl":
         return ("--std=c++17",)
+    # Only a vendor's own runtime has sub-groups here, and only those are known to take options.
+    if device.vendor not in ("intel", "amd") or not device.sub_group_sizes:
+        return ()
     # On Intel's runtimes, float atomics need a newer language than the default, OpenCL C 1.2.
     # The GPU compiler's own header fails as 3.0 for a card without images.
-    if device.vendor == "intel" and device.sub_group_sizes:
-        return ("-cl-std=CL2.0",) if device.is_gpu else ("-cl-std=CL3.0",)
-    return ()
+    if not device.is_gpu:
+        return ("-cl-std=CL3.0",)
+    exact = ("-cl-fp32-correctly-rounded-divide-sqrt",)  # or a quotient may be 2.5 units off
+    return ("-cl-std=CL2.0", *exact) if device.vendor == "intel" else exact
 
 
 def _literal(value: int | float | str) -> str:

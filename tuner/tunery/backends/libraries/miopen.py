@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import json
+import logging
 import os
 import threading
 import weakref
@@ -114,7 +115,9 @@ def version() -> str | None:
     numbers = [c_size_t() for _ in range(3)]
     try:
         _library().miopenGetVersion(*numbers)
-    except (OSError, AttributeError, DeviceError):  # missing, not loadable, or lacking a function
+    except (OSError, AttributeError, DeviceError) as error:
+        if _path().exists():
+            logging.getLogger("tunery").warning("Tunery can't use MIOpen: %s", error)
         return None
     return ".".join(str(each.value) for each in numbers) if numbers[0].value >= 3 else None
 
@@ -226,10 +229,13 @@ class _Session:
 _session = cache(_Session)
 
 
+def _path() -> Path:
+    return Path(os.environ.get("ROCM_PATH", "/opt/rocm"), "lib", "libMIOpen.so.1")
+
+
 @cache
 def _library() -> ctypes.CDLL:
-    folder = Path(os.environ.get("ROCM_PATH", "/opt/rocm"), "lib")
-    library = ctypes.CDLL(str(folder / "libMIOpen.so.1"))
+    library = ctypes.CDLL(str(_path()))
     library.miopenGetErrorString.restype = ctypes.c_char_p
 
     def check(status: Any, function: Any, args: Any) -> Any:
