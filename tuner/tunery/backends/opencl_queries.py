@@ -1,6 +1,7 @@
 """The device queries of extensions that PyOpenCL's `get_info` doesn't know."""
 
 import ctypes
+import struct
 from enum import Enum
 from typing import Any
 
@@ -37,4 +38,4 @@ def ask(native: Any, query: Query) -> tuple[int, ...]:
     answer, size = ctypes.create_string_buffer(256), ctypes.c_size_t()
     if _get_device_info(native.int_ptr, name, len(answer), answer, size) != 0:
         return ()
-    return tuple(memoryview(answer.raw[: size.value]).cast(item_format))
+    return tuple(item for (item,) in struct.iter_unpack(item_format, answer.raw[: size.value]))

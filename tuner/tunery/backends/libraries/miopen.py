@@ -12,7 +12,7 @@ import logging
 import os
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from ctypes import POINTER, byref, c_float, c_int, c_size_t, c_uint64, c_void_p
 from dataclasses import asdict, dataclass
@@ -46,7 +46,13 @@ class _Solution(ctypes.Structure):
     )
 
 
-_P, _INTS = c_void_p, POINTER(c_int)
+_P = c_void_p
+_INTS = POINTER(c_int)
+_IN_EACH_DIRECTION: dict[str, Sequence[Any]] = {
+    "GetSolution": [*[_P] * 5, c_size_t, POINTER(c_size_t), POINTER(_Solution)],
+    "CompileSolution": [*[_P] * 5, c_uint64],
+    "Immediate": [*[_P] * 9, c_size_t, c_uint64],
+}
 _PROTOTYPES: dict[str, Sequence[Any]] = {
     "GetVersion": [POINTER(c_size_t)] * 3,
     "Create": [POINTER(_P)],
@@ -63,11 +69,7 @@ _PROTOTYPES: dict[str, Sequence[Any]] = {
     **{
         f"Convolution{direction}{name}": types
         for direction in ("Forward", "BackwardData", "BackwardWeights")
-        for name, types in {
-            "GetSolution": [*[_P] * 5, c_size_t, POINTER(c_size_t), POINTER(_Solution)],
-            "CompileSolution": [*[_P] * 5, c_uint64],
-            "Immediate": [*[_P] * 9, c_size_t, c_uint64],
-        }.items()
+        for name, types in _IN_EACH_DIRECTION.items()
     },
 }
 
@@ -226,7 +228,7 @@ class _Session:
             _library().miopenCreate(byref(self.handle))
 
 
-_session = cache(_Session)
+_session: Callable[[Any], _Session] = cache(_Session)
 
 
 def _path() -> Path:
