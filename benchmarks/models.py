@@ -3,18 +3,21 @@
     python -m benchmarks.models [MODEL...] [--tuning SECONDS]
 
 A pass is forward and backward under bf16 autocast, channels-last, with `cudnn.benchmark`. It is
-timed as a CUDA graph, and by the wall clock without one. Each `torch.compile` has its own process,
-which compiles while Tunery tunes. Only one side runs while anything is timed.
+timed as a CUDA graph, and by the wall clock without one. Each model has two processes, so that
+`torch.compile` compiles while Tunery tunes. Only one side runs while anything is timed.
 """
 
 import argparse
-import copy
 import multiprocessing
+import os
 import statistics
 import time
+from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor, as_completed, wait
+from contextlib import ExitStack
+from functools import cache
 from itertools import pairwise
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,13 +26,15 @@ import torchvision
 from torch import nn
 
 import tunery.torch
-from tunery import Client
+from tunery import Client, Job
+from tunery.formats.workload import Entry
 
 # The speed-ups over eager and over torch.compile that a graph should reach.
 TARGETS = {"mobilenet_v2": (2.0, 1.5), "resnet50": (1.6, 1.2), "resnext50_32x4d": (1.6, 1.2)}
 MINIBATCH = 64
 ROUNDS, PASSES_A_ROUND = 7, 5
 STEPS = 50
+BUDGET_S, PROBLEM_S = 1.0, 2.0  # a problem's search, and all that it takes
 
 
 class Times(NamedTuple):
@@ -37,11 +42,14 @@ class Times(NamedTuple):
     plain_ms: float
 
 
-def build(name: str) -> nn.Module:
+@cache
+def side(name: str, kind: str) -> nn.Module:
+    """This process's copy of a model, for one side of the comparison. All start out equal."""
     torch.backends.cudnn.benchmark = True
     torch.manual_seed(0)
     with torch.device("cuda"):
-        return torchvision.models.get_model(name).to(memory_format=torch.channels_last)
+        model = torchvision.models.get_model(name).to(memory_format=torch.channels_last)
+    return torch.compile(model) if kind == "compiled" else model
 
 
 def batch(seed: int = 0) -> tuple[torch.Tensor, torch.Tensor]:
@@ -64,8 +72,8 @@ def train_pass(model: nn.Module, data: tuple, in_bf16: bool = True) -> tuple[tor
     return output.detach(), loss.detach()
 
 
-def time_passes(model: nn.Module) -> Times:
-    data = batch()
+def time_passes(name: str, kind: str) -> Times:
+    model, data = side(name, kind), batch()
 
     def median_ms(run: Callable[[], object]) -> float:
         marks = []
@@ -85,31 +93,61 @@ def time_passes(model: nn.Module) -> Times:
     return Times(median_ms(graph.replay), plain_ms)
 
 
-def serve_compiled(name: str, connection: Connection) -> None:
-    model, started = torch.compile(build(name)), time.monotonic()
-    train_pass(model, batch())
-    torch.cuda.synchronize()
-    connection.send(time.monotonic() - started)
-    connection.recv()
-    connection.send(time_passes(model))
-
-
-def tune(client: Client, models: list[nn.Module], seconds: float) -> None:
-    """Tunes the problems that Tunery has its own kernels for, and stops when the time is up."""
+def find_problems(name: str) -> list[Entry]:
+    """Those that Tunery has kernels of its own for. The rest would go to cuDNN, as in PyTorch."""
     with autocast():
-        found = [text for model in models for text in tunery.torch.problems(model, batch()[0])]
+        entries = tunery.torch.workload(side(name, "eager"), batch()[0])
+    client = Client()
     libraries = client.local_device().device.libraries
-    texts = [a.problem for a in client.best_many(set(found)) if a.implementation not in libraries]
+    answers = zip(entries, client.best_many(each.problem for each in entries), strict=True)
+    return [entry for entry, answer in answers if answer.implementation not in libraries]
+
+
+def tune(entries: list[Entry], seconds: float) -> None:
+    """Tunes as many of the heaviest problems as the time allows."""
+    started, counts = time.monotonic(), Counter()
+    for entry in entries:
+        counts[entry.problem] += entry.count
+    ranked = sorted(counts, key=lambda problem: -counts[problem] * problem.bytes_moved)
+    chosen = [Entry(each, counts[each], ()) for each in ranked[: int(seconds / PROBLEM_S)]]
+    with Client() as client:
+
+        def stop_in_time(job: Job) -> None:
+            if time.monotonic() - started > seconds:
+                client.cancel(job)
+
+        job = client.wait(client.submit(chosen, budget=BUDGET_S), stop_in_time)
+    tuned = sum(task.result is not None for task in job.tasks)
+    print(f"{tuned} of {len(ranked)} problems were tuned, in {time.monotonic() - started:.0f} s")
+
+
+def warm_up(name: str, kind: str) -> float:
     started = time.monotonic()
-    job = client.submit(texts, total_budget=seconds)
+    train_pass(side(name, kind), batch())
+    torch.cuda.synchronize()
+    return time.monotonic() - started
 
-    def stop_in_time(job: tunery.Job) -> None:
-        if time.monotonic() - started > seconds:
-            client.cancel(job)
 
-    tuned = sum(task.result is not None for task in client.wait(job, stop_in_time).tasks)
-    client.close()
-    print(f"{tuned} of {len(texts)} problems tuned in {time.monotonic() - started:.0f} s")
+def compile_kernels(entries: list[Entry]) -> None:
+    """Fills the caches, for all models at once. `optimize` would have them take turns."""
+    Client().warm(each.problem for each in entries)
+
+
+def optimize(name: str) -> tunery.torch.Report:
+    with autocast():
+        return tunery.torch.report(
+            tunery.torch.optimize(side(name, "tunery"), batch()[0], budget=0)
+        )
+
+
+def profile(name: str) -> str:
+    """Where the optimized model's device time goes."""
+    data = batch()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
+        train_pass(side(name, "tunery"), data)
+        torch.cuda.synchronize()
+    kernels = sorted(profiler.key_averages(), key=lambda each: -each.device_time_total)
+    return "\n".join(f"{k.device_time_total:7.0f} µs {k.count:4} {k.key[:200]}" for k in kernels)
 
 
 def follow(model: nn.Module, state: dict, in_bf16: bool) -> tuple[dict, list[float]]:
@@ -132,69 +170,72 @@ def follow(model: nn.Module, state: dict, in_bf16: bool) -> tuple[dict, list[flo
     return first, torch.stack(losses).tolist()
 
 
-def compare_accuracy(eager: nn.Module, ours: nn.Module, state: dict) -> None:
+def compare_accuracy(name: str) -> str:
+    state = side(name, "untouched").state_dict()
     with torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=False):
-        exact, exact_losses = follow(eager, state, in_bf16=False)
-    print(f"  float32 loss at every 7th step: {' '.join(f'{x:.2f}' for x in exact_losses[::7])}")
-    for side, model in (("PyTorch", eager), ("Tunery", ours)):
-        first, losses = follow(model, state, in_bf16=True)
+        exact, exact_losses = follow(side(name, "eager"), state, in_bf16=False)
+    lines = [name, f"  float32 loss, every 7th step: {_some(exact_losses)}"]
+    for kind in ("eager", "tunery"):
+        first, losses = follow(side(name, kind), state, in_bf16=True)
         errors = (f"{k} {(first[k] - v).norm() / v.norm():.3g}" for k, v in exact.items())
         gap = statistics.mean(abs(a - b) for a, b in zip(losses, exact_losses, strict=True))
-        print(f"  {side} in bf16, error against float32: {', '.join(errors)}")
-        print(f"    loss {' '.join(f'{x:.2f}' for x in losses[::7])}, mean gap {gap:.3f}")
+        lines.append(f"  {kind} in bf16, relative error against float32: {', '.join(errors)}")
+        lines.append(f"    loss {_some(losses)}, mean gap {gap:.3f}")
+    return "\n".join(lines)
+
+
+def _some(losses: list[float]) -> str:
+    return " ".join(f"{each:.2f}" for each in losses[::7])
+
+
+def print_times(name: str, eager: Times, compiled: Times, ours: Times) -> None:
+    targets = f" (targets {TARGETS[name]})" if name in TARGETS else ""
+    for method, note, *times in zip(
+        ("graph", "no graph"), (targets, ""), eager, compiled, ours, strict=True
+    ):
+        print(
+            "  {:8}  eager {:.2f} ms, compiled {:.2f} ms, Tunery {:.2f} ms:".format(method, *times),
+            f"{times[0] / times[2]:.2f}x and {times[1] / times[2]:.2f}x{note}",
+        )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(TARGETS), metavar="MODEL")
-    parser.add_argument("--tuning", type=float, default=300, help="seconds for all models")
-    parser.add_argument("--report", help="a file for each model's report")
+    parser.add_argument("--tuning", type=float, default=600, help="seconds for all models")
+    parser.add_argument("--details", type=Path, help="a file for reports and profiles")
     options = parser.parse_args()
 
-    context, peers = multiprocessing.get_context("spawn"), {}
-    for name in options.models:
-        peers[name], theirs = context.Pipe()
-        # Not a daemon, since it starts compilers. It ends when the pipe closes.
-        context.Process(target=serve_compiled, args=(name, theirs)).start()
-        theirs.close()
-    try:
-        run(options, peers)
-    finally:
-        for connection in peers.values():
-            connection.close()
-
-
-def run(options: argparse.Namespace, peers: dict[str, Connection]) -> None:
-    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
-    client, models = Client(), {name: build(name) for name in options.models}
-    states = {name: copy.deepcopy(model.state_dict()) for name, model in models.items()}
-    if options.tuning:
-        tune(client, list(models.values()), options.tuning)
-    compile_s = {name: connection.recv() for name, connection in peers.items()}
-    optimized = {}
-    for name, model in models.items():
-        started = time.monotonic()
-        with autocast():
-            ours = tunery.torch.optimize(copy.deepcopy(model), batch()[0], client=client, budget=0)
-        print(
-            f"{name}: optimize {time.monotonic() - started:.0f} s, compile {compile_s[name]:.0f} s"
+    with ExitStack() as stack:
+        details = stack.enter_context((options.details or Path(os.devnull)).open("w", buffering=1))
+        spawn = multiprocessing.get_context("spawn")
+        peers, own = (
+            {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in options.models}
+            for _ in range(2)
         )
-        optimized[name] = ours
-        if options.report:
-            with Path(options.report).open("a") as file:
-                print(name, tunery.torch.report(ours), sep="\n", file=file)
-        peers[name].send("time")
-        compiled, eager, tuned = peers[name].recv(), time_passes(model), time_passes(ours)
-        for place, method in enumerate(("graph", "no graph")):
-            over_eager, over_compiled = (each[place] / tuned[place] for each in (eager, compiled))
-            print(
-                f"  {method:8}  eager {eager[place]:.2f} ms, compiled {compiled[place]:.2f} ms, "
-                f"Tunery {tuned[place]:.2f} ms: {over_eager:.2f}x and {over_compiled:.2f}x"
-                + (f" (targets {TARGETS[name]})" if name in TARGETS and method == "graph" else "")
-            )
-    for name, model in models.items():
-        print(name)
-        compare_accuracy(model, optimized[name], states[name])
+        compiling = {name: peers[name].submit(warm_up, name, "compiled") for name in peers}
+        finding = {name: own[name].submit(find_problems, name) for name in own}
+        found = {name: future.result() for name, future in finding.items()}
+        for name, process in own.items():
+            process.submit(warm_up, name, "eager")
+            process.submit(compile_kernels, found[name])
+        if options.tuning >= PROBLEM_S:
+            tune([entry for entries in found.values() for entry in entries], options.tuning)
+        wait([*compiling.values(), *(own[n].submit(compile_kernels, found[n]) for n in own)])
+
+        print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
+        for name, process in own.items():
+            report = process.submit(optimize, name).result()
+            print(name, report, sep="\n", file=details)
+            swapped = sum(row.is_swapped for row in report.rows)
+            print(f"{name}: {swapped} of {len(report.rows)} kinds of work swapped;", end=" ")
+            print(f"torch.compile warmed up in {compiling[name].result():.0f} s")
+            turns = (process, "eager"), (peers[name], "compiled"), (process, "tunery")
+            print_times(name, *(at.submit(time_passes, name, kind).result() for at, kind in turns))
+        for future in as_completed(own[name].submit(compare_accuracy, name) for name in own):
+            print(future.result())
+        for name in own if options.details else ():
+            print(name, own[name].submit(profile, name).result(), sep="\n", file=details)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,8 @@ import pytest
 
 from tests.client.arrays import CASES, KINDS, PROBLEMS, Arrays
 from tunery import Client, InputError, Match, parse_problem
+from tunery.formats.workload import Entry
+from tunery.home import home
 from tunery.primitives.problem import Role
 
 RUN_PLAN = Path(__file__).parents[2] / "examples" / "c" / "run_plan.c"
@@ -19,8 +21,6 @@ RUN_PLAN = Path(__file__).parents[2] / "examples" / "c" / "run_plan.c"
 @pytest.fixture(scope="module")
 def tuned(backend, tmp_path_factory):
     """What the embedded service found, in a home that shares only the suite's binaries."""
-    from tunery.home import home
-
     folder = tmp_path_factory.mktemp("home")
     (binaries := home() / "cache" / "binaries").mkdir(parents=True, exist_ok=True)
     (folder / "cache").mkdir()
@@ -29,7 +29,12 @@ def tuned(backend, tmp_path_factory):
         patch.setenv("TUNERY_HOME", str(folder))
         with Client(device=backend.device.name) as client:
             assert client.best(PROBLEMS[0]).match is Match.DEFAULT
-            results = {each.problem: each for each in client.tune(PROBLEMS, budget=0.2)}
+            forms = (
+                PROBLEMS[0],
+                parse_problem(PROBLEMS[1]),
+                Entry(parse_problem(PROBLEMS[2]), 3, ("a",)),
+            )
+            results = {each.problem: each for each in client.tune(forms, budget=0.2)}
             assert client.best(PROBLEMS[0]).match is Match.EXACT
         yield results
 

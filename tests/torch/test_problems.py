@@ -12,7 +12,7 @@ from torch.nn import functional  # noqa: E402
 
 from tests.torch.models import Bottleneck, assert_same, classifier, images, step  # noqa: E402
 from tunery import parse_problem  # noqa: E402
-from tunery.torch import problems  # noqa: E402
+from tunery.torch import problems, workload  # noqa: E402
 
 
 def block(forward):
@@ -115,6 +115,11 @@ def test_problems_lists_a_training_pass_and_leaves_the_model_alone():
     assert sorted(found) == sorted(parse_problem(each).text for each in expected)
     torch.testing.assert_close(model.state_dict(), state, rtol=0, atol=0)
     assert not any("forward" in vars(each) for each in model.modules())
+
+
+def test_a_workload_names_and_counts_the_layers_of_each_problem():
+    entry = workload(classifier(Bottleneck, Bottleneck).eval(), images())[0]
+    assert (entry.count, entry.names) == (4, ("0.conv1", "0.conv2", "1.conv1", "1.conv2"))
 
 
 def test_a_model_in_evaluation_has_only_inference_problems():

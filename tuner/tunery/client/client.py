@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from tunery.backends import NO_DEVICE, find_local, local_devices
 from tunery.client.fallback import GuardedServer
@@ -26,7 +26,9 @@ from tunery.search.lookup import Query
 if TYPE_CHECKING:
     from tunery.client.compiled import CompiledPrimitive
     from tunery.client.local import LocalRuntime
+    from tunery.formats.workload import Entry
 
+T = TypeVar("T")
 # A problem's text, its named fields as in JSON, or the parsed problem.
 ProblemLike = str | Mapping[str, Any] | Problem
 
@@ -150,7 +152,7 @@ class Client:
 
     def submit(
         self,
-        problems: Iterable[ProblemLike],
+        problems: Iterable[ProblemLike | Entry],
         devices: Sequence[str] = (),
         *,
         budget: float | None = None,
@@ -159,7 +161,7 @@ class Client:
     ) -> Job:
         """Start tuning, for `budget` seconds a problem or `total_budget` for all. A job on the
         embedded store ends with this client."""
-        named = [each.text if isinstance(each, Problem) else each for each in _listed(problems)]
+        named = [_as_sent(each) for each in _listed(problems)]
         devices = [devices] if isinstance(devices, str) else list(devices)
         devices = devices or ([self._device] if self._device else [])
         return self._source.submit(JobRequest(named, devices, budget, total_budget, force=force))
@@ -176,7 +178,7 @@ class Client:
 
     def tune(
         self,
-        problems: Iterable[ProblemLike],
+        problems: Iterable[ProblemLike | Entry],
         devices: Sequence[str] = (),
         *,
         budget: float | None = None,
@@ -223,7 +225,15 @@ class Client:
             return self._runtimes[local]
 
 
-def _listed(problems: Iterable[ProblemLike]) -> Iterable[ProblemLike]:
+def _as_sent(problem: ProblemLike | Entry) -> str | Mapping[str, Any]:
+    from tunery.formats.workload import Entry
+
+    if isinstance(problem, Entry):
+        return {"problem": problem.problem.text, "count": problem.count, "names": problem.names}
+    return problem if isinstance(problem, str | Mapping) else _parse(problem).text
+
+
+def _listed(problems: Iterable[T]) -> Iterable[T | ProblemLike]:
     """A lone problem is not taken apart into its letters or keys."""
     return [problems] if isinstance(problems, str | Mapping | Problem) else problems
 

@@ -12,6 +12,8 @@ from torch import nn
 
 from tunery.client.client import Client
 from tunery.errors import InputError
+from tunery.formats.workload import Entry
+from tunery.primitives import parse_problem
 from tunery.torch.chooser import Chooser
 from tunery.torch.fusion import FusedForward, may_fuse
 from tunery.torch.layers import (
@@ -24,7 +26,7 @@ from tunery.torch.layers import (
 from tunery.torch.router import Case, Router
 from tunery.torch.summary import Report
 
-__all__ = ["Report", "optimize", "problems", "report"]
+__all__ = ["Report", "optimize", "problems", "report", "workload"]
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -62,14 +64,26 @@ def optimize(
 def problems(model: nn.Module, example_input: Any, *, fuse: bool = True) -> list[str]:
     """The distinct problems of one pass, as `optimize` finds them. It needs no GPU, and leaves the
     model as it was."""
+    return [entry.problem.text for entry in workload(model, example_input, fuse=fuse)]
+
+
+def workload(model: nn.Module, example_input: Any, *, fuse: bool = True) -> list[Entry]:
+    """The same problems with their layers' names and how often each runs, by which a job shares
+    out a total budget."""
     router = Router()
     # No backward pass follows, and a laptop may have no room for a training step's activations.
     unsaved = torch.autograd.graph.saved_tensors_hooks(lambda tensor: None, lambda nothing: nothing)
     with _forwards_restored(_require_module(model)), unsaved:
         _install(model, router, fuse)
         cases = _record(model, example_input, router).values()
-    texts = (text for case in cases for part in case.parts for _, text in part.problems)
-    return list(dict.fromkeys(texts))
+    calls: dict[str, list[str]] = {}
+    for case in cases:
+        for _, text in (each for part in case.parts for each in part.problems):
+            calls.setdefault(text, []).extend(case.layers)
+    return [
+        Entry(parse_problem(text), len(layers), tuple(filter(None, dict.fromkeys(layers))))
+        for text, layers in calls.items()
+    ]
 
 
 def report(model: nn.Module) -> Report:

@@ -32,31 +32,27 @@ class ConvPart(Part):
     """One direction."""
 
     settings: Settings
-    has_bias: bool
 
     def sample(self, kernels: Kernels) -> Callable[[], object]:
         ((direction, text),) = self.problems
         operands: Any = parse_problem(text)
         inputs = self.random_inputs()
-        dtype = next(iter(inputs.values())).dtype
 
         def operand(name: str) -> Tensor:
-            """PyTorch reads the shape and layout of the operand whose gradient it computes."""
+            """The one whose gradient is computed gives only its shape and layout."""
             tensor = operands.operands[name]
             return inputs[tensor.name] if tensor.name in inputs else empty(tensor, self.device)
 
         x, master = operand("src"), operand("weights")
-        weight = (master.flatten(0, 1) if self.settings.groups > 1 else master).to(dtype)
+        master = master.flatten(0, 1).detach() if self.settings.groups > 1 else master
+        bias = operand("bias") if "bias" in operands.operands else None
         if direction == "forward":
-            return lambda: _forward(kernels, self.settings, x, weight, inputs.get("bias"))
-        wants_data = direction == "data"
-        wanted = wants_data, not wants_data, self.has_bias and not wants_data
-
-        def call() -> object:
-            gradient = _backward(kernels, self.settings, x, weight, inputs["diff_dst"], wanted)[1]
-            return gradient if gradient is None else gradient.to(master.dtype)
-
-        return call
+            return lambda: _forward(kernels, self.settings, x, master, bias)
+        # Through autograd, whose thread has its own record of cuDNN's benchmarks.
+        leaves = [x] if direction == "data" else [master, bias]
+        wanted = [each.requires_grad_() for each in leaves if each is not None]
+        y = apply(kernels, self.settings, x, master, bias, x.dtype)
+        return lambda: torch.autograd.grad(y, wanted, inputs["diff_dst"], retain_graph=True)
 
 
 def parts(
@@ -99,7 +95,7 @@ def parts(
     problems = (
         (name, problem("conv", options | own, descriptor)) for name, own in directions.items()
     )
-    return [ConvPart(x.device, (each,), settings, bias is not None) for each in problems]
+    return [ConvPart(x.device, (each,), settings) for each in problems]
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
