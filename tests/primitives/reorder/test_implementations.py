@@ -44,6 +44,14 @@ def test_every_implementation_equals_numpy_bit_for_bit(backend, compiler, text):
     assert_exact(backend, compiler, problem, plans)
 
 
+@pytest.mark.parametrize("tags", ["--dtag=nhwc", "--stag=nhwc"])
+def test_a_tile_of_3x3_kernels_can_take_a_thread_count_that_divides_it(backend, compiler, tags):
+    problem = parse_problem(f"reorder --sdt=bf16 --ddt=bf16 {tags} 3x512x3x3")
+    choices = Choices(problem, backend.device)
+    candidate = next(c for c, _ in choices.ranked() if c.config.get("threads") == 96)
+    assert_exact(backend, compiler, problem, [(candidate, choices.plan(candidate))])
+
+
 def test_real_reorders_equal_numpy_bit_for_bit(backend, compiler, shared_data):
     for problem in real_sample(shared_data / "benchdnn" / "reorder", 12, 2**18):
         assert_exact(backend, compiler, problem, sampled_plans(problem, backend.device))

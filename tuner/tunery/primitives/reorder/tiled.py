@@ -98,7 +98,9 @@ class _Tiled(Implementation[Reorder]):
     def _threads(self, walks: Walks, device: Device) -> Iterator[int]:
         sides = self._sides(walks)
         vectors = max(walk.elements // width for walk, width in sides)
-        for threads in _THREADS:
+        # The vectors of 3x3 kernels and 7x7 planes leave a power of two's last round mostly idle.
+        exact = [count for count in range(96, 256, 32) if vectors % count == 0 and vectors % 128]
+        for threads in sorted({*_THREADS, *exact}):
             if threads > device.max_threads or (threads > _THREADS[0] and threads > 1.4 * vectors):
                 return
             items = [(ceil_div(w.elements, width * threads), w, width) for w, width in sides]
