@@ -27,7 +27,7 @@ from tunery_service.store.tokens import roles_by_digest
 from tunery_workers.survey import Survey
 
 _MISS_PRIORITY = -1000
-_RAY_START_S = 8.0
+_RAY_START_S = 12.0
 # With these, the audit takes about a tenth of the process's time.
 _AUDIT_BATCH, _AUDIT_S = 50, 1.0
 

@@ -65,7 +65,7 @@ class SimulatedWorker:
 
     def start(self, order):
         self.orders.append(order)
-        self._left, result = search(order, self.trials)
+        self._left, result = self._search(order)
         self._ending = self.failure or Tuned(result, fingerprint())
         self._due = time.time()
         self.spans.append((self._due, self._due + self.trial_s * len(self._left)))
@@ -85,6 +85,29 @@ class SimulatedWorker:
 
     def close(self):
         pass
+
+    def _search(self, order):
+        return search(order, self.trials)
+
+
+class ReplayingWorker(SimulatedWorker):
+    """Gives its first order's trials for every order. A real worker ranks and renders candidates
+    on its own node's cores, which a benchmark on one machine can't spare."""
+
+    def __init__(self):
+        super().__init__(trials=50)
+        self._first = None
+
+    def set_trial_s(self, seconds):
+        self.trial_s = seconds
+
+    def busy_spans(self):
+        return self.spans
+
+    def _search(self, order):
+        self._first = self._first or search(order, self.trials)
+        trials, result = self._first
+        return trials, replace(result, problem=order.request.problem)
 
 
 class SimulatedCluster:

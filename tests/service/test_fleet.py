@@ -1,10 +1,15 @@
 """PostgreSQL and a two-node Ray cluster. benchmarks/service_chaos.py inflicts every fault."""
 
+import os
+import sys
 from pathlib import Path
 
 import pytest
 
-from tests.service.fleet import HEAD, can_make_namespaces, run_through, running_fleet
+from tests.service.fleet import HEAD, URL, can_make_namespaces, run_through, running_fleet
+from tests.service.harness import wait_for
+from tunery.client.jobs import JobRequest
+from tunery_workers.version import release
 
 
 @pytest.fixture(scope="module")
@@ -39,6 +44,35 @@ def test_a_wrong_ray_token_fails_with_the_reason(fleet, command):
         *command, environment={"RAY_AUTH_TOKEN": "0" * 64}, status=2
     )
     assert "refused RAY_AUTH_TOKEN" in notices
+
+
+def test_a_job_outlives_an_upgrade_and_old_nodes_are_refused_meanwhile(fleet, tmp_path):
+    details = tmp_path / "tunery-99.dist-info"
+    details.mkdir()
+    (details / "METADATA").write_text("Metadata-Version: 2.1\nName: tunery\nVersion: 99\n")
+
+    def upgrade(name):
+        fleet.running[name].terminate()
+        assert fleet.running[name].wait() == 0
+        fleet.machines[name].environment["PYTHONPATH"] = os.pathsep.join([str(tmp_path), *sys.path])
+        fleet.start(name)
+
+    def faults():
+        return fleet.states() and [each["fault"] for each in fleet.source.call("GET", "/v1/nodes")]
+
+    for node in "ab":
+        fleet.machines["service"].run(
+            "devices", "--drain", node, "--server", URL, environment={"TUNERY_TOKEN": fleet.token}
+        )
+    job = fleet.source.submit(
+        JobRequest(["bnorm --dir=FWD_I --tag=nhwc --flags=G mb1ic3ih2"], budget_s=0)
+    )
+    upgrade("service")
+    wait_for(lambda: faults() == [f"it has Tunery {release()}, and the service has 99"] * 2, 240)
+    upgrade("b")
+    with fleet.source.stream("DELETE", "/v1/nodes/b/drain"):
+        [task] = fleet.source.wait(job.id).tasks
+    assert (task.state, task.worker) == ("done", "b/cpu")
 
 
 def test_sigterm_stops_each_part_cleanly_and_no_log_holds_a_token(fleet):

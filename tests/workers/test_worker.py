@@ -7,9 +7,10 @@ import pytest
 
 from tests.service.harness import wait_for
 from tunery.backends import find_local
+from tunery.primitives import parse_problem
 from tunery.records import Status
+from tunery.search.choices import Choices
 from tunery.search.tuning import Request
-from tunery_workers.compiles import opening_kernels
 from tunery_workers.device_lock import device_lock
 from tunery_workers.messages import Blame, Order, Report, Tuned
 from tunery_workers.worker import Worker
@@ -33,8 +34,8 @@ class ThreadCompiles:
         self.built.append(kernel)
         return self._threads.submit(self._backend.compile, kernel)
 
-    def foresee(self, device, problem):
-        return self._threads.submit(opening_kernels, device, problem)
+    def warm_up(self):
+        pass
 
 
 @pytest.fixture
@@ -58,14 +59,16 @@ def test_compiles_run_outside_the_session_and_ahead_of_the_next_problem(
     monkeypatch.setenv("TUNERY_HOME", str(tmp_path))  # no binary is cached
     compiles = ThreadCompiles(backend)
     worker = make_worker(compiles)
-    worker.start(Order(local, Request(PROBLEM, budget_s=0), upcoming=NEXT))
-    assert isinstance(worker.report(120).ending, Tuned)
-    worker.start(Order(local, Request(PROBLEM, budget_s=0)))
-    assert isinstance(worker.report(120).ending, Tuned)
-    assert set(compiles.built) >= {
-        *opening_kernels(local.device, PROBLEM),
-        *opening_kernels(local.device, NEXT),
-    }
+    as_gpu = replace(local, device=replace(local.device, architecture="gpu"))
+    for order in (
+        Order(as_gpu, Request(PROBLEM, 0), upcoming=NEXT),
+        Order(as_gpu, Request(PROBLEM, 0)),
+    ):
+        worker.start(order)
+        assert isinstance(worker.report(120).ending, Tuned)
+    for problem in (PROBLEM, NEXT):
+        choices = Choices(parse_problem(problem), as_gpu.device)
+        assert set(compiles.built) >= set(choices.plan(choices.default()).kernels)
 
 
 def test_nothing_runs_while_another_process_holds_the_device(make_worker, local):

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,6 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tunery.device import Device
 from tunery.plan import Kernel
-from tunery_workers import compiles
 from tunery_workers.messages import Order, Report
 from tunery_workers.node import OBJECT_STORE_BYTES, RESOURCES, running_node
 from tunery_workers.placement import WorkerLost
@@ -112,8 +112,8 @@ class RayCompiles:
         nodes = {each["NodeID"]: each for each in ray.nodes()}  # type: ignore[no-untyped-call]
         self.width = max(int(nodes[node]["Resources"]["CPU"]), 1)
         options: dict[str, Any] = {"max_retries": 1, "scheduling_strategy": _on(node)}
-        self._build: Any = ray.remote(compiles.build).options(**options)
-        self._foresee: Any = ray.remote(compiles.opening_kernels).options(**options)
+        self._build: Any = ray.remote(_build).options(**options)
+        self._load: Any = ray.remote(_load_compiler).options(**options)
 
     def serves(self, device: Device) -> bool:
         return device.backend != "opencl"  # which compiles only in the session's own context
@@ -122,9 +122,20 @@ class RayCompiles:
         future: Future[bytes] = self._build.remote(device, kernel).future()
         return future
 
-    def foresee(self, device: Device, problem: str) -> Future[tuple[Kernel, ...]]:
-        future: Future[tuple[Kernel, ...]] = self._foresee.remote(device, problem).future()
-        return future
+    def warm_up(self) -> None:
+        """Have each of Ray's processes load the compiler while the session starts."""
+        for _ in range(self.width):
+            self._load.remote()
+
+
+def _load_compiler() -> None:
+    import_module("tunery.backends.cuda")  # only nodes with such a GPU have CuPy
+
+
+def _build(device: Device, kernel: Kernel) -> bytes:
+    from tunery.backends.cuda import compile_kernel
+
+    return compile_kernel(device, kernel)
 
 
 def _on(node: str) -> NodeAffinitySchedulingStrategy:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from tunery.device import LocalDevice
-from tunery.plan import Kernel
 from tunery.records import Result, Trial
 from tunery.search.tuning import Request
 
@@ -48,10 +47,3 @@ class Built:
 
     digest: str
     outcome: bytes | str
-
-
-@dataclass(frozen=True)
-class Foreseen:
-    """Kernels that a session will need for its next problem."""
-
-    kernels: tuple[Kernel, ...]

@@ -3,6 +3,7 @@
 import ctypes
 import json
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -61,7 +62,7 @@ def running_node(
     ]
     options += [f"--temp-dir={folder}", *[f"--num-cpus={cpus}"] * (cpus is not None)]
     if is_head:
-        options += ["--head", f"--node-ip-address={host}", f"--port={port}"]
+        options += ["--head", f"--node-ip-address={_resolve(host)}", f"--port={port}"]
         options += ["--include-dashboard=false"]
     else:
         require_access(address)
@@ -84,6 +85,13 @@ def running_node(
             yield process
         finally:
             process.terminate()
+
+
+def _resolve(host: str) -> str:
+    try:
+        return socket.gethostbyname(host)
+    except OSError as error:
+        raise InputError(f"the head's name does not resolve: {error.strerror}", host) from None
 
 
 if __name__ == "__main__":  # Ray's own command line, after the head's address

@@ -21,6 +21,7 @@ _SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_AUTH_MODE": "token",
+    "RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL": "minor",
     # Ray would run workers at a low priority, where any other process disturbs their timing.
     "RAY_worker_niceness": "0",
     # How long a process outlasts the cluster's head. Its successor can't join before it ends.

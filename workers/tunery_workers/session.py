@@ -1,6 +1,6 @@
 """The process that touches a device. A candidate that crashes or hangs costs one of these.
 
-It takes requests from its worker over a socket, and sends back each event of the tuning loop
+It takes orders from its worker over a socket, and sends back each event of the tuning loop
 before it goes on. So the worker always knows which candidate is running.
 """
 
@@ -11,7 +11,9 @@ import resource
 import sys
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import cached_property
+from importlib import import_module
 from multiprocessing.connection import Connection
 from typing import cast
 
@@ -21,11 +23,15 @@ from tunery.backends.compiler import Compiler
 from tunery.device import LocalDevice
 from tunery.errors import CompileError, DeviceError, TuneryError
 from tunery.measure.health import require_healthy
+from tunery.measure.instruments import Instruments
+from tunery.measure.verifier import precompile
 from tunery.plan import Kernel
-from tunery.records import Result
-from tunery.search.tuning import Request, Running, tune
+from tunery.primitives import parse_problem
+from tunery.records import Result, Trial
+from tunery.search.choices import Choices
+from tunery.search.tuning import Running, tune
 from tunery_workers.device_lock import device_lock
-from tunery_workers.messages import Blame, Built, Failure, Foreseen, Tuned
+from tunery_workers.messages import Blame, Built, Failure, Order, Tuned
 from tunery_workers.quiet import QuietBackend, watch
 from tunery_workers.version import fingerprint
 
@@ -36,9 +42,8 @@ class Session:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._sending = threading.Lock()
-        self._requests: queue.SimpleQueue[Request] = queue.SimpleQueue()
+        self._orders: queue.SimpleQueue[Order] = queue.SimpleQueue()
         self._builds: dict[str, Future[bytes]] = {}
-        self._foreseen: tuple[Kernel, ...] = ()
         self._local: LocalDevice
         self._width: int | None  # of the worker's compiles, or None to compile on threads here
         self._local, self._width = connection.recv()
@@ -48,30 +53,36 @@ class Session:
         threading.Thread(target=self._listen, daemon=True).start()
         code, is_checked = fingerprint(), False
         while True:
-            request = self._requests.get()
+            order = self._orders.get()
+            # This takes seconds, which would otherwise come out of the first search's budget.
+            importing = threading.Thread(target=_import_search, args=(order.request.budget_s,))
+            importing.start()
             with device_lock(self._local.hardware_id):
                 try:
                     if not is_checked:
                         self._send(Running(None, _HEALTH_LIMIT_S))
                         require_healthy(self._backend, self._compiler)
                         self._disturbance, is_checked = watch(self._local), True
-                    result = self._tune(request)
+                    importing.join()
+                    result = self._tune(order)
                 except Exception as error:
-                    logging.exception("tuning %s failed", request.problem)
+                    logging.exception("tuning %s failed", order.request.problem)
                     self._send(_failure(error, is_checked))
                     return
             self._send(Tuned(result, code))
 
-    def _tune(self, request: Request) -> Result:
+    def _tune(self, order: Order) -> Result:
         backend = cast(Backend, QuietBackend(self._backend, self._disturbance))
-        for event in tune(request, backend, self._compiler):
+        # On a processor, compiles would disturb the timings.
+        upcoming, has_begun = order.upcoming if backend.device.is_gpu else None, False
+        for event in tune(order.request, backend, self._compiler):
             if isinstance(event, Result):
                 return event
             self._send(event)
-            if self._foreseen and isinstance(event, Running) and event.trial:
-                kernels, self._foreseen = self._foreseen, ()
-                for kernel in kernels:
-                    self._compiler.submit(kernel)
+            if upcoming and has_begun and isinstance(event, Running):
+                compile_ahead(upcoming, backend, self._compiler)
+                upcoming = None
+            has_begun = isinstance(event, Trial)
         raise AssertionError("the tuning loop ends with a result")
 
     @cached_property
@@ -99,16 +110,28 @@ class Session:
                         self._builds.pop(digest).set_result(binary)
                     case Built(digest, complaint):
                         self._builds.pop(digest).set_exception(CompileError(complaint))
-                    case Foreseen(kernels):
-                        self._foreseen = kernels
-                    case request:
-                        self._requests.put(request)
+                    case order:
+                        self._orders.put(order)
         finally:  # the worker is gone, and the main thread may be stuck in a kernel
             os._exit(0)
 
     def _send(self, message: object) -> None:
         with self._sending:
             self._connection.send(message)
+
+
+def compile_ahead(problem: str, backend: Backend, compiler: Compiler) -> None:
+    """Start the compiles that the device would wait for at the start of a problem's search."""
+    with suppress(Exception):  # that problem's own task will report it
+        choices = Choices(parse_problem(problem), backend.device)
+        precompile(Instruments(backend, compiler), choices.problem)
+        for kernel in choices.plan(choices.default()).kernels:
+            compiler.submit(kernel)
+
+
+def _import_search(budget_s: float) -> None:
+    for module in ("tunery.search.guide", "sklearn.ensemble") if budget_s else ():
+        import_module(module)
 
 
 def _failure(error: Exception, is_checked: bool) -> Failure:

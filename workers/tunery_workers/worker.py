@@ -20,7 +20,7 @@ from tunery.device import Device, LocalDevice
 from tunery.plan import Kernel
 from tunery.records import Status, Trial
 from tunery.search.tuning import Running
-from tunery_workers.messages import Blame, Built, Failure, Foreseen, Order, Report, Tuned
+from tunery_workers.messages import Blame, Built, Failure, Order, Report, Tuned
 
 _IDLE_S = 30.0  # after which the session ends, and gives the device's memory back
 _MOST_LOSSES = 10  # of processes to one problem's search
@@ -36,7 +36,7 @@ class Compiles(Protocol):
 
     def build(self, device: Device, kernel: Kernel) -> Future[bytes]: ...
 
-    def foresee(self, device: Device, problem: str) -> Future[tuple[Kernel, ...]]: ...
+    def warm_up(self) -> None: ...
 
 
 @dataclass
@@ -116,8 +116,8 @@ class Worker:
                 self._session = _Session(local, self._compiles if is_served else None)
             left_s = request.budget_s - run.searched_s if losses < _MOST_LOSSES else 0
             known = (*request.known, *run.trials)
-            self._session.send(replace(request, budget_s=max(left_s, 0), known=known))
-            self._session.foresee(run.order.upcoming)
+            rest = replace(request, budget_s=max(left_s, 0), known=known)
+            self._session.send(replace(run.order, request=rest))
             outcome = self._follow(run, self._session)
             if not isinstance(outcome, _Loss):
                 return outcome
@@ -185,6 +185,8 @@ class _Session:
         self._connection = Connection(ours.detach())
         self._sending = threading.Lock()
         self.send((local, compiles and compiles.width))
+        if compiles:
+            compiles.warm_up()
 
     def serves(self, local: LocalDevice) -> bool:
         return local == self._local and self._process.poll() is None
@@ -200,11 +202,6 @@ class _Session:
             build = self._compiles.build(self._local.device, message)
             build.add_done_callback(partial(self._send_built, message.digest))
         return message
-
-    def foresee(self, problem: str | None) -> None:
-        if problem and self._compiles:
-            future = self._compiles.foresee(self._local.device, problem)
-            future.add_done_callback(self._send_foreseen)
 
     def cause_of_death(self) -> tuple[str, bool]:
         """What ended the process, and whether it was SIGKILL."""
@@ -225,7 +222,3 @@ class _Session:
     def _send_built(self, digest: str, future: Future[bytes]) -> None:
         error = future.exception()
         self.send(Built(digest, str(getattr(error, "cause", error)) if error else future.result()))
-
-    def _send_foreseen(self, future: Future[tuple[Kernel, ...]]) -> None:
-        if not future.exception():  # that problem's own task will report it
-            self.send(Foreseen(future.result()))

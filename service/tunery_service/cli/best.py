@@ -35,11 +35,11 @@ def best(
     """Look up the best known config. Nothing is tuned."""
     from tunery.backends import find_local
     from tunery.client.embedded import EmbeddedSource
-    from tunery.client.sources import open_source
+    from tunery.client.sources import open_service, open_source
     from tunery.search.lookup import UNKNOWN, Query
     from tunery_service.cli.results import print_results
 
-    with closing(open_source(snapshot or server)) as source:
+    with closing(open_source(snapshot) if snapshot else open_service(server)) as source:
         wanted: Device | str | None = device
         # Asking the drivers takes longer than all the rest, so only a new store leads to it.
         if (

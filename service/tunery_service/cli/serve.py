@@ -20,6 +20,7 @@ def serve(
         str | None,
         typer.Option(
             metavar="HOST:PORT",
+            envvar="TUNERY_RAY",
             help="Tune on this Ray cluster, whose token is in RAY_AUTH_TOKEN.",
         ),
     ] = None,
@@ -44,7 +45,6 @@ def serve(
     from tunery_service.settings import Settings
     from tunery_service.store import database, tokens
 
-    log_as_json()
     settings = Settings(
         ray, needs_tokens=require_tokens or not is_loopback(host), tunes_misses=tune_misses
     )
@@ -55,6 +55,7 @@ def serve(
                 f"serving on {host or 'every address'} needs tokens, and there is none. "
                 "Make one with `tunery token create NAME --role admin`"
             )
+    log_as_json()
     server = Server(Service(settings, store, survey() if survey else None))
     with _listen(host, port) as listener:
         shown = f"[{host}]" if ":" in host else host

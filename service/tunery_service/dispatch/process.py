@@ -14,6 +14,7 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from importlib import import_module
 
 from tunery.errors import InputError, TuneryError
 from tunery_service.logs import log_as_json
@@ -76,7 +77,11 @@ def _dispatch(assignment: Assignment, stopping: threading.Event) -> None:
             connecting = joined_cluster(folder, assignment.ray_address)
         else:
             connecting = private_cluster(folder, Survey.from_json(assignment.survey or ""))
+        # Starting Ray is mostly waiting.
+        importing = threading.Thread(target=import_module, args=(f"{__package__}.dispatcher",))
+        importing.start()
         with connecting as cluster:
+            importing.join()
             from tunery_service.dispatch.dispatcher import Dispatcher
             from tunery_service.store.database import Database
 

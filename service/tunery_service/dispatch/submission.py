@@ -1,5 +1,6 @@
 """Turns a workload into a job's tasks: on which devices, and what is tuned already."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from math import ceil
@@ -16,11 +17,13 @@ from tunery.search.choices import Choices, Selection
 from tunery.search.lookup import STORED, is_current
 from tunery.search.tuning import DEFAULT_BUDGET_S
 from tunery_service import limits
-from tunery_service.dispatch.budgets import SETUP_S, weights
+from tunery_service.dispatch.budgets import weights
 from tunery_service.store.jobs import Item, NewJob
 from tunery_service.store.queue import Terms
 from tunery_service.store.results import Record, find_records
 from tunery_service.store.trials import load_trials, subject
+
+_TYPICAL_SETUP_S = 2.0  # of a problem, with nothing compiled yet
 
 
 @dataclass(frozen=True)
@@ -76,14 +79,14 @@ def plan_job(
         for line in read_table(request.table, "table"):
             table.setdefault(line.problem.table_key, []).append(line)
         notices.append(_matches(table, entries))
-    items, expected_s = [], 0.0
+    items: list[Item] = []
+    busy_s: defaultdict[str, float] = defaultdict(float)  # a model's back ends take turns
     for device in devices:
         own = list(_items(connection, request, entries, device, table))
         workers = sum(each.name == device.name for each in reach.online)
-        expected_s = max(
-            expected_s, _expected_s(request, sum(not each.stored for each in own), workers)
-        )
+        busy_s[device.model] += _expected_s(request, sum(not each.stored for each in own), workers)
         items += own if request.total_budget_s is None else _weighed(own)
+    expected_s = max(busy_s.values())
     return NewJob(items, request.priority, expected_s and reach.start_s + expected_s, notices)
 
 
@@ -144,9 +147,9 @@ def _weighed(items: Sequence[Item]) -> list[Item]:
 
 
 def _expected_s(request: JobRequest, tasks: int, workers: int) -> float:
-    each_s = SETUP_S + (DEFAULT_BUDGET_S if request.budget_s is None else request.budget_s)
+    each_s = _TYPICAL_SETUP_S + (DEFAULT_BUDGET_S if request.budget_s is None else request.budget_s)
     if request.total_budget_s is not None and tasks:
-        share_s = max(request.total_budget_s / tasks, SETUP_S)
+        share_s = max(request.total_budget_s / tasks, _TYPICAL_SETUP_S)
         each_s = share_s if request.budget_s is None else min(each_s, share_s)
     return each_s * ceil(tasks / max(workers, 1))
 

@@ -1,0 +1,128 @@
+from dataclasses import replace
+
+import pytest
+
+from tests.service.simulation import H100, MI300
+from tunery.client.snapshot import SqliteCatalog
+from tunery.errors import InputError, TooLarge
+from tunery.plan import LibraryCall, Plan, Scratch
+from tunery.primitives import parse_problem
+from tunery.records import Candidate, Match, Status, Trial
+from tunery.search.choices import Choices
+from tunery.search.lookup import Query, Sighting, look_up, resolve_device
+from tunery.search.nearest import family_of, neighbours, point_of
+
+
+def layer(channels=72, options="--dt=bf16"):
+    return f"bnorm {options} --tag=nhwc mb7ic{channels}ih13"
+
+
+def stored(problem=None, device=H100, **config):
+    choices = Choices(parse_problem(problem or layer()), device)
+    candidate = choices.adapt(Candidate("channels_last", {"fuse": 0, **config}))
+    return replace(choices.unmeasured(candidate, Match.EXACT), time_us=10.0)
+
+
+class Listed:
+    """A `Catalog` of a few results."""
+
+    def __init__(self, *results, fallbacks=()):
+        self._results = [(each, parse_problem(each.problem)) for each in results]
+        self.fallbacks = lambda result: fallbacks
+
+    def sightings(self):
+        return [Sighting(H100, 1000), Sighting(MI300, 0)]
+
+    def results(self, device, key):
+        return [
+            each for each, problem in self._results if (each.device, problem.key) == (device, key)
+        ]
+
+    def families(self, device):
+        return {family_of(problem) for each, problem in self._results if each.device == device}
+
+    def points(self, device, family):
+        return self._by_point(device, family).keys()
+
+    def result_at(self, device, family, point):
+        return self._by_point(device, family)[point]
+
+    def _by_point(self, device, family):
+        return {
+            point_of(problem): each
+            for each, problem in self._results
+            if (each.device, family_of(problem)) == (device, family)
+        }
+
+
+def test_run_time_values_share_a_result():
+    answer = look_up(Query(layer() + "eps0.5"), Listed(stored()))
+    assert answer == replace(stored(), problem=parse_problem(layer() + "eps0.5").text)
+
+
+@pytest.mark.parametrize(
+    "change", [{"digest": "old"}, {"driver": "old"}, {"compiler": "old"}, {"timing_version": 0}]
+)
+def test_any_change_makes_a_result_stale_and_its_plan_is_todays(change):
+    answer = look_up(Query(layer()), Listed(replace(stored(), scratch_bytes=1, **change)))
+    assert answer.match is Match.STALE
+    assert (answer.digest, answer.scratch_bytes) == (stored().digest, stored().scratch_bytes)
+
+
+def test_a_removed_implementation_is_never_served():
+    answer = look_up(Query(layer()), Listed(replace(stored(), implementation="removed")))
+    assert answer.match is Match.DEFAULT and answer.implementation != "removed"
+
+
+def test_a_limit_on_scratch_takes_a_fallback_or_else_a_guess():
+    winner, lean = stored(), stored(fuse=1)
+    trial = Trial(lean.candidate, lean.digest, Status.OK, time_us=12.0)
+    query = Query(layer(), max_scratch=winner.scratch_bytes - 1)
+    answer = look_up(query, Listed(winner, fallbacks=[trial]))
+    assert (answer.match, answer.time_us, answer.digest) == (Match.EXACT, 12.0, lean.digest)
+    guess = look_up(query, Listed(winner))
+    assert guess.time_us is None and guess.scratch_bytes <= query.max_scratch
+
+
+def test_a_query_can_rule_out_libraries():
+    plan = Plan((LibraryCall("cudnn", "9", "{}", ()),), (Scratch("workspace", 8),))
+    assert Query("").allows(plan) and not Query("", libraries=False).allows(plan)
+
+
+def test_the_nearest_problem_on_this_device_comes_before_other_devices():
+    near, far = stored(layer(80), sspb=3), stored(layer(320), sspb=5)
+    other = stored(device=MI300, sspb=7)
+    for results, wanted in (((far, near, other), 3), ((far, other), 5), ((other,), 7)):
+        answer = look_up(Query(layer()), Listed(*results))
+        assert (answer.match, answer.config["sspb"], answer.time_us) == (
+            Match.NEAREST,
+            wanted,
+            None,
+        )
+
+
+def test_another_type_is_a_step_away_and_another_direction_is_no_neighbour():
+    problem = parse_problem(layer())
+    others = [
+        parse_problem(each)
+        for each in (layer(80), layer(72, "--dt=f16"), layer(72, "--dt=bf16 --dir=BWD_D"))
+    ]
+    points = {family_of(each): [point_of(each)] for each in others}
+    assert [each.family for each in neighbours(problem, points, points.get, 5)] == list(points)[:2]
+
+
+def test_an_unknown_device_gets_a_portable_answer():
+    answer = look_up(Query(layer(), "Voodoo 5"), SqliteCatalog())
+    assert (answer.device, answer.implementation) == ("voodoo-5/opencl", "channels_last")
+    with pytest.raises(TooLarge):
+        look_up(Query("bnorm mb1ic512ih65536", "Voodoo 5"), SqliteCatalog())
+
+
+def test_the_default_device_is_the_one_that_workers_had_last():
+    older = replace(H100, driver="old")
+    assert (
+        resolve_device([Sighting(H100, 100), Sighting(older, 1000), Sighting(MI300, 0)], None)
+        == older
+    )
+    with pytest.raises(InputError, match="name a device"):
+        resolve_device([Sighting(H100, 100), Sighting(MI300, 99)], None)

@@ -1,0 +1,122 @@
+"""Commands against a server with simulated devices."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.service.harness import layer
+from tests.service.simulation import H100
+from tunery_service.cli import main
+from tunery_workers.messages import Blame, Failure
+
+
+@pytest.fixture
+def tunery(capsys):
+    def run(*arguments, status=0):
+        with pytest.raises(SystemExit) as caught:
+            main([str(each) for each in arguments])
+        printed = capsys.readouterr()
+        assert caught.value.code == status, printed.err
+        return printed
+
+    return run
+
+
+@pytest.fixture
+def server(served, monkeypatch):
+    monkeypatch.setenv("TUNERY_SERVER", served.url)
+    return served
+
+
+def test_tune_says_what_it_will_do_and_prints_the_winners(tunery, server, tmp_path):
+    (tmp_path / "net").write_text('mb8ic64ih14n"a*3"\nmb8ic72ih14n"b*2"\nmb8ic80ih14\n')
+    printed = tunery("tune", tmp_path / "net", "--tag", "nhwc", "--top", 2, "--budget", 3)
+    assert "2 to tune, 0 tuned already\nexpect about 10 s" in printed.err
+    device, headings, *rows = printed.out.splitlines()
+    assert (
+        H100.name in device
+        and "gain" in headings
+        and ["ic64" in row for row in rows] == [True, False]
+    )
+    assert "1 to tune, 2 tuned already" in tunery("tune", tmp_path / "net", "--tag", "nhwc").err
+
+
+def test_a_failed_task_exits_with_1_and_its_cause(tunery, server):
+    tunery("tune", layer())
+    server.cluster.workers[0].failure = Failure("no candidate was right", Blame.PROBLEM)
+    printed = tunery("tune", layer(), layer(8), "--json", status=1)
+    assert len(printed.out.splitlines()) == 1 and "no candidate was right" in printed.err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (("tune", "bnorm mb2ic8xx3"), "'xx': unknown key"),
+        (("tune", "bnorm mb1ic512ih65536"), "1x512x65536x65536"),
+        (("tune", layer(), "--device", "voodoo"), "'voodoo': no node has such a device"),
+        (("tune", layer(), "--table", "absent.txt"), "No such file"),
+        (("tune", layer(), "--budget", "nan"), "--budget"),
+        (("jobs", "nothing"), "no such job"),
+        (("best", layer(), "--snapshot", __file__), "not a readable Tunery snapshot"),
+        (("best", layer(), "--server", "localhost:8000"), "starts with http"),
+        (("import", __file__), "not a readable Tunery snapshot"),
+    ],
+)
+def test_bad_input_exits_with_2_and_its_cause(tunery, server, arguments, words):
+    assert words in tunery(*arguments, status=2).err
+
+
+def test_onednns_table_loads_and_says_how_much_matched(tunery, server, shared_data):
+    table = shared_data / "bnorm-lookup-table.txt"
+    problem = "bnorm --dt=f32 --tag=nhwc --flags=CH mb16ic64ih56"
+    assert "entries matched, on 1 of 1 problems" in tunery("tune", problem, "--table", table).err
+    assert server.cluster.orders[0].request.first
+
+
+def test_results_travel_through_files(tunery, server, tmp_path):
+    winner = tunery("tune", layer(), "--json").out
+    for name in ("a.db", "a.txt", "a.csv", "a.json"):
+        assert "exported 1 result" in tunery("export", tmp_path / name, "--device", "h100").err
+    assert tunery("best", layer(), "--snapshot", tmp_path / "a.db", "--json").out == winner
+    assert "1 kept" in tunery("import", tmp_path / "a.db").out
+    assert (
+        "1 of the table's 1 entries matched"
+        in tunery("tune", layer(), "--table", tmp_path / "a.txt").err
+    )
+    assert (tmp_path / "a.csv").read_text().startswith("problem,device")
+    assert json.loads((tmp_path / "a.json").read_text())["schema_version"] == "1.0.0"
+
+
+def test_a_detached_job_can_be_listed_and_cancelled(tunery, server):
+    assert "drained" in tunery("devices", "--drain", "node-1").out
+    job_id = tunery("tune", layer(), "--detach").out.strip()
+    assert job_id in tunery("jobs").out
+    assert json.loads(tunery("jobs", job_id, "--cancel", "--json").out)["state"] == "cancelled"
+
+
+def test_serving_beyond_loopback_needs_a_token(tunery, sqlite_url):
+    assert (
+        "tunery token create"
+        in tunery("serve", "--host", "0.0.0.0", "--db", sqlite_url, status=2).err
+    )
+    assert tunery("token", "create", "ci", "--role", "tune", "--db", sqlite_url).out.startswith(
+        "tunery_"
+    )
+    assert json.loads(tunery("token", "list", "--db", sqlite_url, "--json").out)["role"] == "tune"
+    tunery("token", "revoke", "ci", "--db", sqlite_url)
+    tunery("token", "revoke", "ci", "--db", sqlite_url, status=2)
+
+
+def test_a_cluster_needs_rays_token(tunery, monkeypatch):
+    monkeypatch.delenv("RAY_AUTH_TOKEN", raising=False)
+    assert "RAY_AUTH_TOKEN" in tunery("serve", "--ray", "127.0.0.1:1", status=2).err
+
+
+def test_a_look_up_imports_nothing_heavy():
+    script = (
+        "import sys, tunery_service.cli, tunery.client.sources;"
+        "print({'numpy', 'ray', 'sqlalchemy', 'fastapi', 'httpx', 'rich'} & sys.modules.keys())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
