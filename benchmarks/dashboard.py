@@ -40,7 +40,7 @@ window.watch = async (start) => {
     const observer = new MutationObserver(check);
     observer.observe(document, { subtree: true, childList: true, attributes: true });
   });
-  const isUsable = () => document.querySelector("main[aria-busy=false] h1");
+  const isUsable = () => document.querySelector("main[aria-busy=false]:not(:has(> .loading)) h1");
   const isComplete = () => isUsable() && !document.querySelector("[aria-busy=true], .loading");
   return Promise.all([until(isUsable), until(isComplete)]);
 };

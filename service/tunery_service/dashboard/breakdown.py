@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from tunery.client.jobs import Job, JobState, Task
 from tunery.device import Device
@@ -45,7 +45,6 @@ class Target:
 
 @dataclass(frozen=True)
 class Breakdown:
-    job: Job  # with the running tasks alone, as in its events
     targets: list[Target]
     # The first few of each.
     failed: list[Task]
@@ -64,7 +63,6 @@ def break_down(job: Job, describe: Callable[[str, str], Device]) -> Breakdown:
         return [task for task in job.tasks if task.state in states]
 
     return Breakdown(
-        replace(job, tasks=tuple(tasks_in(JobState.RUNNING))),
         [_target(describe(*where), timed[where]) for where in sorted(timed)],
         tasks_in(JobState.FAILED)[:MOST_LISTED],
         [task for task in job.tasks if task.faults][:MOST_LISTED],

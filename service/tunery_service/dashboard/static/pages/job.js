@@ -4,7 +4,7 @@ import { html, nothing } from "../vendor/lit-html/lit-html.js";
 import { get, send, url } from "../api.js";
 import { TASK, countsText, progress, state, taskCount } from "../tuning.js";
 import { count, counted, duration, time } from "../units.js";
-import { banner, card, failure, heading, table, when } from "../widgets.js";
+import { banner, card, failure, heading, loading, table, when } from "../widgets.js";
 import { workload } from "./job-workload.js";
 
 const REST_FACTOR = 5;
@@ -12,10 +12,10 @@ const REST_FACTOR = 5;
 const hasEnded = (job) => !["queued", "running"].includes(job.state);
 
 export async function open(page) {
-  const load = () => get(`/dashboard/jobs/${page.id}`, {}, page.signal);
-  let breakdown = await load();
-  let { job } = breakdown;
+  let job = await get(`/v1/jobs/${page.id}`, { tasks: "running" }, page.signal);
+  let breakdown = null;
   let trouble = nothing;
+  let countsShown = null;
   let isCatchingUp = false;
 
   function draw() {
@@ -28,9 +28,8 @@ export async function open(page) {
       `Job ${job.state}`,
       html`
         ${heading(`Job ${job.id.slice(0, 8)}`, detail, actions)} ${trouble} ${notices(job)}
-        ${job.state === "done" ? nothing : progressCard(job)} ${failedCard(job, breakdown.failed)}
-        ${workload(page, job, breakdown.targets)} ${faultsCard(breakdown.faulted)}
-        ${untunedCard(job, breakdown.untuned)}
+        ${job.state === "done" ? nothing : progressCard(job)}
+        ${breakdown ? outcome(page, job, breakdown) : trouble === nothing ? loading() : nothing}
       `,
     );
   }
@@ -40,11 +39,12 @@ export async function open(page) {
     if (!hasEnded(job)) job = latest;
     trouble = nothing;
     draw();
-    if (isCatchingUp || countsText(job) === countsText(breakdown.job)) return;
+    if (isCatchingUp || countsText(job) === countsShown) return;
     isCatchingUp = true;
     const [known, started] = [job, performance.now()];
     try {
-      breakdown = await load();
+      breakdown = await get(`/dashboard/jobs/${page.id}`, {}, page.signal);
+      countsShown = countsText(known);
     } catch (error) {
       trouble = failure(error, { retry: () => update(job) });
     }
@@ -65,7 +65,7 @@ export async function open(page) {
     }
   }
 
-  draw();
+  update(job);
   if (hasEnded(job) || page.signal.aborted) return;
   const events = new EventSource(url(`/v1/jobs/${job.id}/events`));
   page.signal.addEventListener("abort", () => events.close());
@@ -81,6 +81,13 @@ export async function open(page) {
     draw();
   });
 }
+
+const outcome = (page, job, { failed, targets, faulted, untuned }) => [
+  failedCard(job, failed),
+  workload(page, job, targets),
+  faultsCard(faulted),
+  untunedCard(job, untuned),
+];
 
 function notices(job) {
   const isObstacle = (text) => text.startsWith("waiting");
