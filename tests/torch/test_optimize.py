@@ -162,6 +162,30 @@ def test_torch_compile_keeps_the_kernels_in_one_graph(pair, calls):
     assert len(calls) == 20
 
 
+def test_exporters_and_transforms_get_pytorchs_operators(optimize, calls):
+    theirs = nn.Sequential(nn.BatchNorm2d(8), nn.ReLU()).eval()
+    ours, x = optimize(copy.deepcopy(theirs), images()), images()
+    calls.clear()
+    with torch.no_grad():
+        assert_same(torch.export.export(ours, (x,)).module()(x), theirs(x))
+        assert_same(torch.fx.symbolic_trace(ours)(x), theirs(x))
+        assert_same(torch.func.vmap(ours)(x[None])[0], theirs(x))
+        assert not calls
+        ours(x)
+    assert calls
+
+
+def test_checkpointing_recomputes_on_the_same_kernels(pair):
+    from torch.utils.checkpoint import checkpoint
+
+    def gradients(model):
+        x = images().requires_grad_()
+        y = checkpoint(model, x, use_reentrant=False)
+        return torch.autograd.grad(y.square().sum(), [x, *model.parameters()])
+
+    assert_same(*map(gradients, pair))
+
+
 def test_what_is_not_covered_or_not_faster_stays_pytorchs_and_is_reported(
     optimize, calls, monkeypatch
 ):

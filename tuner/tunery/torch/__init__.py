@@ -21,7 +21,7 @@ from tunery.torch.layers import (
     CONVOLUTIONS,
     BatchNormForward,
     ConvForward,
-    LayerForward,
+    Forward,
 )
 from tunery.torch.router import Case, Router
 from tunery.torch.summary import Report
@@ -106,7 +106,7 @@ def _install(model: nn.Module, router: Router, fuse: bool) -> None:
     so they are left alone."""
     free = []
     for name, module in model.named_modules():
-        if isinstance(vars(module).get("forward"), LayerForward | FusedForward):
+        if isinstance(vars(module).get("forward"), Forward):
             del module.forward
         if "forward" not in vars(module):
             free.append(module)
@@ -139,7 +139,11 @@ def _record(model: nn.Module, example: Any, router: Router) -> dict[object, Case
     router.noted, router.is_recording = {}, True
     try:
         is_training = model.training and torch.is_grad_enabled()
-        with torch.random.fork_rng(list(gpus)), torch.set_grad_enabled(is_training):
+        with (
+            torch.random.fork_rng(list(gpus)),
+            torch.set_grad_enabled(is_training),
+            torch.compiler.set_stance("force_eager"),
+        ):
             model(*args, **kwargs)
         return router.noted
     finally:

@@ -12,7 +12,7 @@ import torch
 from torch import fx, nn
 from torch.nn import functional
 
-from tunery.torch.layers import BatchNormForward
+from tunery.torch.layers import BatchNormForward, Forward
 from tunery.torch.tracing import has_hooks, trace
 
 _LIMITS: dict[Any, float] = {
@@ -25,7 +25,7 @@ _SETTINGS = (bool, int, float, str, type(None))
 _MOST_TRACES = 8  # a module that changes its settings all the time is left as it is
 
 
-class FusedForward:
+class FusedForward(Forward):
     """A module's `forward` with its batch norms fused, traced again whenever a setting such as
     `training`, or a child, has changed."""
 
@@ -54,7 +54,8 @@ class FusedForward:
         return type(module).forward(module, *args, **kwargs)
 
     def _trace(self, state: Any, count: int) -> tuple[Any, list[nn.Module]]:
-        if torch.compiler.is_compiling() or len(self._traces) >= _MOST_TRACES:
+        is_traced = torch.compiler.is_compiling() or torch._C._get_tracing_state()
+        if is_traced or len(self._traces) >= _MOST_TRACES:
             return None, []
         module, forward = self.module, None
         inlined = [each for each in self._inlined if not has_hooks([each])]

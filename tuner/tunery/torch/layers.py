@@ -20,7 +20,22 @@ _RANKS = {nn.BatchNorm1d: (2, 3), nn.BatchNorm2d: (4,), nn.BatchNorm3d: (5,)}
 _PLAIN = (Tensor, nn.Parameter, type(None))
 
 
-class LayerForward:
+class Forward:
+    """Stands in for a module's `forward`. Exporters and trainers inspect that, and see the
+    original."""
+
+    module: Any
+
+    @property
+    def __wrapped__(self) -> Any:
+        return type(self.module).forward.__get__(self.module)
+
+    @property
+    def __code__(self) -> Any:
+        return type(self.module).forward.__code__
+
+
+class LayerForward(Forward):
     def __init__(self, module: Any, name: str, router: Router) -> None:
         self.module, self.name, self.router = module, name, router
 

@@ -1,6 +1,6 @@
 """Knows which kernels serve each call of a model's layers, and notices calls that are new."""
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -14,7 +14,7 @@ from tunery.torch.summary import Report, Row
 
 # A case that comes up in two of the last four passes is the model's new habit. A last short
 # batch never is. Each adoption compiles, so inputs of ever-changing shapes get only a few.
-_PASSES_REMEMBERED, _SIGHTINGS = 4, 2
+_PASSES_REMEMBERED = 4
 _MOST_ADOPTIONS = 8
 
 
@@ -32,7 +32,8 @@ class Router:
         self.noted: dict[object, Case] = {}
         self.is_recording = False  # then known cases are noted too, and none is adopted unasked
         self._rows: dict[object, list[Row]] = {}
-        self._history: deque[dict[object, Case]] = deque(maxlen=_PASSES_REMEMBERED)
+        # The unknown keys of recent passes, the present one last.
+        self._sighted: deque[set[object]] = deque([set()], _PASSES_REMEMBERED)
         self._adoptions_left = _MOST_ADOPTIONS
         self._counts: list[Tensor] | None = None  # None outside a pass
 
@@ -40,11 +41,15 @@ class Router:
         """Whether to note a call that found these kernels."""
         if torch.compiler.is_compiling():
             return False
-        if kernels is None and self._counts is not None and self._adoptions_left:
+        if kernels is None and self._counts is not None and self._adoptions_left > 0:
             return True
         return self.is_recording
 
     def note(self, key: object, layer: str, parts: Callable[[], list[Part]]) -> None:
+        *earlier, present = self._sighted
+        present.add(key)
+        if not (self.is_recording or any(key in each for each in earlier)):
+            return  # spelling out its problems would slow every pass of ever-changing shapes
         if key not in self.noted:
             try:
                 self.noted[key] = Case(parts())
@@ -86,21 +91,13 @@ class Router:
         while counts:  # a layer that ran twice must not be added to twice in one launch
             distinct = {id(each): place for place, each in enumerate(counts)}
             torch._foreach_add_([counts.pop(at) for at in sorted(distinct.values())[::-1]], 1)
-        self._history.append(self.noted)
-        self.noted = {}
+        self._sighted.append(set())
 
     def _adopt_habits(self) -> None:
-        seen = Counter(key for noted in self._history for key in noted if key not in self.routes)
-        cases = {
-            key: case
-            for noted in self._history
-            for key, case in noted.items()
-            if seen[key] >= _SIGHTINGS
-        }
+        cases, self.noted = self.noted, {}
         is_on_gpu = any(p.device.type == "cuda" for case in cases.values() for p in case.parts)
         if cases and not (is_on_gpu and torch.cuda.is_current_stream_capturing()):
             self._adoptions_left -= 1
-            self._history.clear()
             self.adopt(cases, budget=0)
 
     def __deepcopy__(self, memo: Any) -> Self:
