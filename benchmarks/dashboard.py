@@ -35,7 +35,8 @@ window.watch = async (start) => {
     const check = () => {
       if (!isMet()) return;
       observer.disconnect();
-      requestAnimationFrame(() => setTimeout(() => resolve(performance.now() - start)));
+      const stop = () => resolve(performance.now() - start);
+      requestAnimationFrame(() => scheduler.postTask(stop, { priority: "user-blocking" }));
     };
     const observer = new MutationObserver(check);
     observer.observe(document, { subtree: true, childList: true, attributes: true });

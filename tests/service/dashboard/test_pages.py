@@ -65,6 +65,9 @@ def test_a_file_is_submitted_watched_filtered_opened_and_exported(visit, fleet):
     expect(rows(page, "Layers")).to_contain_text(["stem", MARKUP])
     expect(rows(page, "Rejected candidates")).to_contain_text([MARKUP] * 4)
     expect(page.locator("main img")).to_have_count(0)
+    page.get_by_role("button", name=H100.name).click()
+    expect(page.get_by_role("heading", name=f"Workload on {H100.name}")).to_be_visible()
+    assert "device=nvidia" in page.url
 
     page.get_by_role("link", name="Results", exact=True).click()
     expect(rows(page, "Results")).to_have_count(4)
@@ -112,6 +115,8 @@ def test_a_result_shows_why_it_won(visit, tuned):
     expect(rows(page, "On other devices and drivers")).to_contain_text([MI300.name])
     expect(rows(page, "History across drivers")).to_contain_text([H100.driver])
 
+    page.get_by_role("button", name="Show all 11").click()
+    expect(rows(page, "Fastest trials")).to_have_count(11)
     page.get_by_role("button", name="channels_last").click()
     settle(page)
     tried = served.get(f"/v1/results/{task.result_id}/trials")

@@ -31,9 +31,15 @@ class Page {
   }
 
   /** Changes part of the query as it is now, which may be ahead of what is shown. */
-  change(changes, { replace = false } = {}) {
+  remember(changes, { replace = true } = {}) {
     const { path, query } = address();
-    history[replace ? "replaceState" : "pushState"](null, "", link(path, { ...query, ...changes }));
+    this.query = { ...query, ...changes };
+    history[replace ? "replaceState" : "pushState"](null, "", link(path, this.query));
+  }
+
+  /** The same, and opens the page again. */
+  change(changes, { replace = false } = {}) {
+    this.remember(changes, { replace });
     openPage();
   }
 

@@ -2,7 +2,6 @@
 
 import { html } from "./vendor/lit-html/lit-html.js";
 
-const library = import("./vendor/chart.js/chart.umd.min.js").then(() => globalThis.Chart);
 const darkScheme = matchMedia("(prefers-color-scheme: dark)");
 
 const SERIES_COLORS = 8;
@@ -142,7 +141,8 @@ class ChartElement extends HTMLElement {
   };
 
   async #draw() {
-    const Chart = await library;
+    await import("./vendor/chart.js/chart.umd.min.js");
+    const { Chart } = globalThis;
     if (!this.isConnected) return;
     applyTheme(Chart);
     const [plot, ...inputs] = this.#drawing;

@@ -75,6 +75,30 @@ export function table(columns, rows) {
   `;
 }
 
+/** Tables that show their first rows until they are asked for all. */
+export class LongTables {
+  #unfolded = new Set();
+
+  constructor(few, redraw) {
+    Object.assign(this, { few, redraw });
+  }
+
+  card(title, columns, rows, hint) {
+    if (!rows.length) return nothing;
+    const showsAll = this.#unfolded.has(title);
+    const toggle = () => {
+      this.#unfolded[showsAll ? "delete" : "add"](title);
+      this.redraw();
+    };
+    const label = showsAll ? `Show the first ${this.few}` : `Show all ${count(rows.length)}`;
+    const tools =
+      rows.length > this.few
+        ? html`<button type="button" @click=${toggle}>${label}</button>`
+        : nothing;
+    return card(title, table(columns, showsAll ? rows : rows.slice(0, this.few)), { hint, tools });
+  }
+}
+
 /** Steps through a list by the page's `offset`. `total` may be unknown. */
 export function pager(page, { offset, size, shown, hasMore, total }) {
   const step = (label, to, isPossible) => html`

@@ -16,7 +16,7 @@ import {
   roundTime,
   time,
 } from "../units.js";
-import { card, choice, empty, table, tiles } from "../widgets.js";
+import { card, choice, empty, tiles } from "../widgets.js";
 
 const PLOTTED_LAYERS = 12;
 const LETTER_PIXELS = 7.5;
@@ -31,7 +31,7 @@ function label(task) {
 const hasArithmetic = (layer) => layer.flops > 0;
 const onlyMovesBytes = (layer) => !layer.flops && layer.bytes_moved > 0;
 
-export function workload(page, job, targets) {
+export function workload(tables, job, targets, chosen, choose) {
   if (!targets.length) {
     const advice =
       job.counts.queued + job.counts.running
@@ -41,9 +41,9 @@ export function workload(page, job, targets) {
   }
   const hasTwins = new Set(targets.map((each) => each.device)).size < targets.length;
   const names = targets.map(({ device, driver }) => (hasTwins ? `${device} ${driver}` : device));
-  const place = Math.max(names.indexOf(page.query.device), 0);
+  const place = Math.max(names.indexOf(chosen), 0);
   const target = targets[place];
-  const choose = (device) => page.change({ device }, { replace: true });
+
   return html`
     <div class="subheading">
       <h2>Workload on ${names[place]}</h2>
@@ -51,7 +51,7 @@ export function workload(page, job, targets) {
     </div>
     ${figures(target)}
     <div class="columns tall">${layersChart(target)} ${rooflines(target)}</div>
-    ${layersCard(target)}
+    ${layersCard(tables, target)}
   `;
 }
 
@@ -98,7 +98,7 @@ function rooflines(target) {
   ];
 }
 
-function layersCard({ layers, problems, times: total }) {
+function layersCard(tables, { layers, problems, times: total }) {
   const ofTask = (column) => ({ ...column, cell: ({ task }) => column.cell(task) });
   const ofResult = (column) => ({ ...column, cell: ({ task }) => column.cell(task.result) });
   const weighted = (title, field, classes) => ({
@@ -127,7 +127,7 @@ function layersCard({ layers, problems, times: total }) {
     problems > layers.length
       ? `The heaviest ${layers.length} of ${count(problems)}`
       : "The heaviest first";
-  return card("Layers", table(columns, layers), { hint: `${which}. Times are weighted by count.` });
+  return tables.card("Layers", columns, layers, `${which}. Times are weighted by count.`);
 }
 
 function layersPlot(target) {

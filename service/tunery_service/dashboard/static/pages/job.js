@@ -4,10 +4,11 @@ import { html, nothing } from "../vendor/lit-html/lit-html.js";
 import { get, send, url } from "../api.js";
 import { TASK, countsText, progress, state, taskCount } from "../tuning.js";
 import { count, counted, duration, time } from "../units.js";
-import { banner, card, failure, heading, loading, table, when } from "../widgets.js";
+import { LongTables, banner, card, failure, heading, loading, table, when } from "../widgets.js";
 import { workload } from "./job-workload.js";
 
 const REST_FACTOR = 5;
+const FEW_ROWS = 20;
 
 const hasEnded = (job) => !["queued", "running"].includes(job.state);
 
@@ -17,6 +18,8 @@ export async function open(page) {
   let trouble = nothing;
   let countsShown = null;
   let isCatchingUp = false;
+
+  const tables = new LongTables(FEW_ROWS, draw);
 
   function draw() {
     const detail = html`${state(job.state)} ${counted(taskCount(job), "task")} · submitted
@@ -29,9 +32,22 @@ export async function open(page) {
       html`
         ${heading(`Job ${job.id.slice(0, 8)}`, detail, actions)} ${trouble} ${notices(job)}
         ${job.state === "done" ? nothing : progressCard(job)}
-        ${breakdown ? outcome(page, job, breakdown) : trouble === nothing ? loading() : nothing}
+        ${breakdown ? outcome(breakdown) : trouble === nothing ? loading() : nothing}
       `,
     );
+  }
+
+  function outcome({ failed, targets, faulted, untuned }) {
+    const choose = (device) => {
+      page.remember({ device });
+      draw();
+    };
+    return [
+      failedCard(tables, job, failed),
+      workload(tables, job, targets, page.query.device, choose),
+      faultsCard(tables, faulted),
+      untunedCard(tables, job, untuned),
+    ];
   }
 
   // Events tell only of counts and running tasks. The rest is fetched, one request at a time.
@@ -82,13 +98,6 @@ export async function open(page) {
   });
 }
 
-const outcome = (page, job, { failed, targets, faulted, untuned }) => [
-  failedCard(job, failed),
-  workload(page, job, targets),
-  faultsCard(faulted),
-  untunedCard(job, untuned),
-];
-
 function notices(job) {
   const isObstacle = (text) => text.startsWith("waiting");
   const others = job.notices.filter((text) => !isObstacle(text));
@@ -126,28 +135,37 @@ function progressCard(job) {
   return card("Progress", body, { hint: `${countsText(job)}.${expected}` });
 }
 
-function causesCard(title, tasks, causeOf, hint) {
+function withCauses(causeOf) {
   const cell = (task) =>
     html`${task.device}
       <pre class="cause">${causeOf(task)}</pre>`;
-  const columns = [TASK.problem, { title: "Device and cause", classes: "stretch", cell }];
-  return tasks.length ? card(title, table(columns, tasks), { hint }) : nothing;
+  return [TASK.problem, { title: "Device and cause", classes: "stretch", cell }];
 }
 
-function failedCard({ counts }, tasks) {
+function failedCard(tables, { counts }, tasks) {
   const hint = `${cut(tasks, counts.failed)} Submit them again once the cause is gone.`;
-  return causesCard("Failed tasks", tasks, (task) => task.error, hint);
+  return tables.card(
+    "Failed tasks",
+    withCauses((task) => task.error),
+    tasks,
+    hint,
+  );
 }
 
-function faultsCard(tasks) {
+function faultsCard(tables, tasks) {
   const hint = "These were wrong, crashed or hung. None can win, and each search went on.";
-  return causesCard("Rejected candidates", tasks, (task) => task.faults.join("\n"), hint);
+  return tables.card(
+    "Rejected candidates",
+    withCauses((task) => task.faults.join("\n")),
+    tasks,
+    hint,
+  );
 }
 
 const cut = (tasks, total) =>
   total > tasks.length ? `The first ${tasks.length} of ${count(total)}.` : "";
 
-function untunedCard({ counts }, tasks) {
+function untunedCard(tables, { counts }, tasks) {
   const columns = [
     tasks.some((task) => task.names.length) && TASK.layer,
     TASK.located,
@@ -156,5 +174,5 @@ function untunedCard({ counts }, tasks) {
     { title: "State", cell: (task) => state(task.state) },
   ];
   const hint = cut(tasks, counts.queued + counts.cancelled);
-  return tasks.length ? card("Not tuned", table(columns, tasks), { hint }) : nothing;
+  return tables.card("Not tuned", columns, tasks, hint);
 }

@@ -4,7 +4,7 @@ import { html, nothing } from "../vendor/lit-html/lit-html.js";
 import { along, chart, color, dots, line, logAxis, scatter, seriesName } from "../charts.js";
 import { config } from "../tuning.js";
 import { count, counted, ratio, roundTime, time, bytes } from "../units.js";
-import { badge, card, choice, empty, table } from "../widgets.js";
+import { LongTables, badge, card, choice, empty, table } from "../widgets.js";
 
 const FEW_TRIALS = 5;
 const PLOTTED_RATIO = 3; // to the best. Slower trials would squeeze the close ones into a line.
@@ -14,8 +14,6 @@ const byTime = (one, other) => one.time_us - other.time_us;
 const valueOf = (trial, parameter) => trial.config[parameter] ?? "none";
 
 export class Search {
-  #listsAll = false;
-
   constructor(result, trials, explanations, redraw) {
     Object.assign(this, { result, explanations, redraw });
     this.trials = trials.map((each, place) => ({ ...each, ...each.candidate, number: place + 1 }));
@@ -26,6 +24,7 @@ export class Search {
       ...new Set([result, ...this.ranked, ...this.trials].map((each) => each.implementation)),
     ];
     this.inspected = result.implementation;
+    this.tables = new LongTables(FEW_TRIALS, redraw);
   }
 
   view() {
@@ -155,24 +154,8 @@ export class Search {
       { title: "Time", classes: "number strong", cell: (trial) => time(trial.time_us) },
       this.#behind((trial) => trial),
     ];
-    const toggle = () => {
-      this.#listsAll = !this.#listsAll;
-      this.redraw();
-    };
-    const label = this.#listsAll
-      ? `Show the first ${FEW_TRIALS}`
-      : `Show all ${count(this.ranked.length)}`;
-    return card(
-      "Fastest trials",
-      table(columns, this.#listsAll ? this.ranked : this.ranked.slice(0, FEW_TRIALS)),
-      {
-        hint: "The leaders are timed again, in turns. Within noise, less scratch wins.",
-        tools:
-          this.ranked.length > FEW_TRIALS
-            ? html`<button type="button" @click=${toggle}>${label}</button>`
-            : nothing,
-      },
-    );
+    const hint = "The leaders are timed again, in turns. Within noise, less scratch wins.";
+    return this.tables.card("Fastest trials", columns, this.ranked, hint);
   }
 
   #failuresCard() {
@@ -189,7 +172,7 @@ export class Search {
       },
     ];
     const hint = `${counted(failed.length, "candidate")} could not win.`;
-    return failed.length ? card("Failed trials", table(columns, failed), { hint }) : nothing;
+    return this.tables.card("Failed trials", columns, failed, hint);
   }
 }
 
