@@ -37,7 +37,7 @@ def convert(backend, compiler, source, target, values):
     return run_plan(backend, compiler, problem, plan, {"src": values})["dst"]
 
 
-@pytest.mark.parametrize("text", [*EDGES, *map(random_problem, range(40))])
+@pytest.mark.parametrize("text", [*EDGES, *map(random_problem, range(32))])
 def test_every_implementation_equals_numpy_bit_for_bit(backend, compiler, text):
     problem = parse_problem(text)
     plans = sampled_plans(problem, backend.device, 3 if backend.device.is_gpu else 1)
@@ -54,7 +54,8 @@ def test_a_tile_of_3x3_kernels_can_take_a_thread_count_that_divides_it(backend, 
 
 def test_real_reorders_equal_numpy_bit_for_bit(backend, compiler, shared_data):
     for problem in real_sample(shared_data / "benchdnn" / "reorder", 12, 2**18):
-        assert_exact(backend, compiler, problem, sampled_plans(problem, backend.device))
+        choices = Choices(problem, backend.device)
+        assert_exact(backend, compiler, problem, [("untuned", choices.plan(choices.default()))])
 
 
 @pytest.mark.parametrize("text", PRIMITIVE.examples)

@@ -21,8 +21,10 @@ from tunery.primitives.reorder.tiles import Walk, widest
 from tunery.records import Config
 
 _WIDTHS = tuple(BLOCK_LANES * count for count in (8, 4, 2, 1))
-_SUB_GROUPS = (1, 2, 4, 8, 16)
+# With a lone sub-group, Intel's CPU runtime copies only the first lane of 8- and 16-bit blocks.
+_SUB_GROUPS = (2, 4, 8, 16)
 _MOST_BLOCKS = 8  # that a sub-group holds at once
+_MOST_AXES = 4
 _BANK_BYTES = 4
 
 
@@ -111,6 +113,9 @@ def _straight(walks: Walks) -> _Blocks | None:
 def _staged(walks: Walks) -> _Blocks | None:
     sides = tuple((walk, _width(walk)) for walk in walks)
     if not all(width for _, width in sides):
+        return None
+    # Each slot then takes a division for every axis, and with many, Intel's compiler takes minutes.
+    if any(len(walk.axes) > _MOST_AXES and not walk.is_regular(width) for walk, width in sides):
         return None
     # The lanes of a block differ in the destination's innermost factor. A gap of one bank after
     # each step of it keeps their reads apart.
