@@ -101,8 +101,9 @@ class Lookups:
     def answer(self, query: Query, request: bytes = b"") -> bytes:
         """A result as JSON. This may take milliseconds, and may read the database."""
         assert not isinstance(query.device, Device)
-        is_plain = query.max_scratch is None and query.libraries
-        if is_plain and (body := self.exact(query.problem, query.device, query.driver, request)):
+        if not query.has_limits and (
+            body := self.exact(query.problem, query.device, query.driver, request)
+        ):
             return body
         revision, (device, device_id) = (
             self._index.revision,

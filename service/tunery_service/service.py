@@ -1,5 +1,6 @@
 """One service process: its store, its view of results, and its background work."""
 
+import gc
 import logging
 import time
 import uuid
@@ -61,7 +62,11 @@ class Service:
         if survey:
             with database.write() as connection:
                 fleet.register(connection, survey)
-        self.follow()
+        gc.disable()  # it would walk the index again and again as that grows
+        try:
+            self.follow()
+        finally:
+            gc.enable()
 
     @property
     def store_failure(self) -> Exception | None:

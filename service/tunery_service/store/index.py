@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from sqlalchemy import Integer, case, select
+from sqlalchemy import Integer, case, func, select
 
 from tunery.primitives import parse_problem
 from tunery.records import Result, Trial
@@ -27,7 +27,7 @@ from tunery_workers.version import fingerprint
 # What is known of a result's plan under the code that is running.
 ABSENT, UNCHECKED, FRESH, STALE = range(4)
 
-_BATCH = 10_000
+_BATCH = 2000
 _WIDEST = 128  # of a descriptor, as far as searches see it
 _COLUMNS = {
     "shelf": np.int32,
@@ -76,6 +76,7 @@ class ResultIndex:
             self.devices = load_sightings(connection)
             if revision == self.revision:
                 return
+            self._make_room((connection.scalar(select(func.max(results.c.id))) or 0) + 1)
             state = case(
                 (results.c.code != fingerprint(), UNCHECKED),
                 (results.c.is_stale, STALE),
@@ -203,7 +204,7 @@ class ResultIndex:
 
     def _make_room(self, length: int) -> None:
         if (extra := length - len(self.answers)) > 0:
-            extra += length // 8
+            extra += length // 32
             self.exact_on += [0] * extra
             self.answers += [b""] * extra
             self.columns = {

@@ -52,9 +52,11 @@ class Implementation(ABC, Generic[P]):
         It returns a valid config unchanged. Otherwise it takes the listed config that agrees
         on the most parameters, and of those the one that the cost model prefers.
         """
-        configs = list(self.configs(problem, device))
-        if wanted in configs:
-            return configs[configs.index(wanted)]
+        configs = []
+        for config in self.configs(problem, device):
+            if config == wanted:
+                return config
+            configs.append(config)
         agreement = [sum(each.get(k) == v for k, v in wanted.items()) for each in configs]
         most = max(agreement)
         if wanted and not any(wanted.keys() & config.keys() for config in configs):

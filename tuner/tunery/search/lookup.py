@@ -38,6 +38,10 @@ class Query:
     max_scratch: int | None = None
     libraries: bool = True  # whether the plan may call a vendor library
 
+    @property
+    def has_limits(self) -> bool:
+        return self.max_scratch is not None or not self.libraries
+
     def allows(self, plan: Plan) -> bool:
         fits = self.max_scratch is None or plan.scratch_bytes <= self.max_scratch
         return fits and (self.libraries or not plan.libraries)
@@ -76,11 +80,12 @@ def look_up(query: Query, catalog: Catalog) -> Result:
         problem.require_fit(replace(device, memory_bytes=room, max_buffer_bytes=room))
     else:
         problem.require_fit(device)
-    if stored := _stored(query, Choices(problem, device, STORED), catalog):
+    results = catalog.results(device.name, problem.key)
+    if results and (stored := _stored(query, results, Choices(problem, device, STORED), catalog)):
         return stored
     choices = Choices(problem, device)
     for match, candidate in _guesses(choices, catalog):
-        if query.allows(choices.plan(candidate)):
+        if not query.has_limits or query.allows(choices.plan(candidate)):
             return choices.unmeasured(candidate, match)
     raise InputError("no implementation meets the limits on scratch and libraries", problem.text)
 
@@ -116,9 +121,10 @@ def is_current(result: Result, choices: Choices) -> bool:
     )
 
 
-def _stored(query: Query, choices: Choices, catalog: Catalog) -> Result | None:
+def _stored(
+    query: Query, results: Sequence[Result], choices: Choices, catalog: Catalog
+) -> Result | None:
     problem, device = choices.problem, choices.device
-    results = catalog.results(device.name, problem.key)
     for result in sorted(results, key=lambda each: each.driver != device.driver):
         for timed in _winner_then_fallbacks(result, catalog):
             candidate = choices.adapt(timed.candidate)
