@@ -29,11 +29,12 @@ def _serve(listener: socket.socket) -> None:
     from tunery_service.store.database import Database
 
     service = Service(Settings(is_embedded=True), Database(), survey())
+    service.cancel_abandoned_jobs()
     server = Server(service)
     threading.Thread(target=_follow_caller, args=(service, server), daemon=True).start()
     server.run(listener)
     with suppress(TuneryError):
-        service.cancel_own_jobs()
+        service.cancel_abandoned_jobs()
     service.database.close()
 
 

@@ -2,10 +2,13 @@
 
 import gc
 import logging
+import os
+import socket
 import time
 import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from pathlib import Path
 
 from sqlalchemy import Connection
 
@@ -43,6 +46,8 @@ class Service:
         self.lookups = Lookups(self.index)
         self.on_refusal: Callable[[TuneryError], None] = lambda error: None
         self._survey, self._owner = survey, uuid.uuid4().hex
+        if settings.is_embedded:
+            self._owner += f" {socket.gethostname()} {os.getpid()}"
         assignment = Assignment(
             database.url.render_as_string(hide_password=False),
             settings.ray_address,
@@ -115,9 +120,14 @@ class Service:
             jobs.cancel_jobs(connection, [jobs.load_job(connection, job_id, "none").id])
         return self.job(job_id)
 
-    def cancel_own_jobs(self) -> None:
+    def cancel_abandoned_jobs(self) -> None:
+        """Those of this service, and of embedded ones that died. Nobody else would run them."""
         with self.database.write() as connection:
-            jobs.cancel_jobs(connection, jobs.jobs_of(connection, self._owner))
+            unfinished = jobs.unfinished_jobs(connection).items()
+            jobs.cancel_jobs(
+                connection,
+                [job for job, owner in unfinished if owner == self._owner or _has_died(owner)],
+            )
 
     def await_own_jobs(self, is_stopping: Callable[[], bool]) -> None:
         while not is_stopping():
@@ -183,3 +193,10 @@ class Service:
                     self.submit(request, read_workload([key]), misses.IDLE_OWNER)
                 except InputError as error:
                     _log.info("a miss can't be tuned: %s", error)
+
+
+def _has_died(owner: str) -> bool:
+    match owner.split():
+        case [_, host, pid]:
+            return host == socket.gethostname() and not Path("/proc", pid).exists()
+    return False

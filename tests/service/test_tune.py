@@ -96,6 +96,7 @@ def test_sigkill_leaves_no_process(commands, victim):
         tuning.communicate()
     assert tuning.returncode != 0
     commands.await_none_left()
+    assert [job["state"] for job in commands.json("jobs")] == ["cancelled"]
 
 
 def test_two_commands_at_once_share_the_store_and_one_may_detach(commands):

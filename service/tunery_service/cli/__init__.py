@@ -1,6 +1,7 @@
 """The `tunery` command. Each module is one command, and imports what is slow when it runs."""
 
 import sys
+import warnings
 from collections.abc import Sequence
 
 import typer
@@ -52,7 +53,9 @@ app.add_typer(token.app, name="token")
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 2 on bad input, 1 on any other failure, and 130 on Ctrl-C."""
     try:
-        app(arguments, prog_name="tunery")
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: notice(f"warning: {message}")  # type: ignore[assignment]
+            app(arguments, prog_name="tunery")
     except TuneryError as error:
         notice(f"error: {error}")
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -104,7 +104,7 @@ class Database:
             ) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
             if is_full:
                 raise DiskFull(
-                    f"the disk that holds {self} is full; nothing stored was lost"
+                    f"the disk that holds {self} is full; what was stored before is intact"
                 ) from None
             raise StoreError(f"{self} can't be used: {cause}") from None
         except sql.exc.TimeoutError:

@@ -111,8 +111,15 @@ def cancel_jobs(connection: Connection, job_ids: Sequence[str]) -> None:
     connection.execute(orphans.values(queue.ending(JobState.CANCELLED)))
 
 
-def jobs_of(connection: Connection, owner: str) -> Sequence[str]:
-    return connection.scalars(select(jobs.c.id).where(jobs.c.owner == owner)).all()
+def unfinished_jobs(connection: Connection) -> dict[str, str]:
+    """The owner of each, by id."""
+    statement = (
+        select(jobs.c.id, jobs.c.owner).join_from(tasks, job_tasks).join_from(job_tasks, jobs)
+    )
+    rows = connection.execute(
+        statement.where(tasks.c.state.in_(ACTIVE), ~job_tasks.c.is_cancelled).distinct()
+    )
+    return {row.id: row.owner for row in rows}
 
 
 def load_job(connection: Connection, job_id: str, detail: Detail = "all") -> Job:

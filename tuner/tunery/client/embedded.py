@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import socket
 import subprocess
 import sys
@@ -98,7 +99,7 @@ class _Service:
                 # Ctrl-C must not reach a worker: its candidate would be blamed for the crash.
                 start_new_session=True,
             )
-        self._stop = weakref.finalize(self, _stop, self._process)
+        self._stop = weakref.finalize(self, _stop, self._process, os.getpid())
 
     def stop(self) -> None:
         self._stop()
@@ -114,7 +115,9 @@ class _Service:
         return (self._stop() or "").strip()
 
 
-def _stop(process: subprocess.Popen[bytes]) -> str:
+def _stop(process: subprocess.Popen[bytes], caller: int) -> str:
+    if os.getpid() != caller:  # a fork of the caller is ending
+        return ""
     with suppress(subprocess.TimeoutExpired):
         return process.communicate(STOP, _STOP_LIMIT_S)[1].decode(errors="replace")
     process.kill()

@@ -63,7 +63,7 @@ class SqliteCatalog:
 def open_snapshot(path: Path) -> Iterator[sqlite3.Connection]:
     """A read-only connection. A file that is no snapshot, or is damaged, raises `InputError`."""
     try:
-        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as database:
+        with closing(_connect(path)) as database:
             (found,) = database.execute("SELECT max(results_format) FROM store").fetchone()
             if found != RESULTS_FORMAT:
                 cause = f"its results have format {found}, and this Tunery reads {RESULTS_FORMAT}"
@@ -71,6 +71,22 @@ def open_snapshot(path: Path) -> Iterator[sqlite3.Connection]:
             yield database
     except sqlite3.Error as error:
         raise InputError(f"not a readable Tunery snapshot ({error})", place=str(path)) from None
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    uri = f"{path.absolute().as_uri()}?mode=ro"
+    database = sqlite3.connect(uri, uri=True)
+    try:
+        database.execute("PRAGMA schema_version")
+    except sqlite3.Error:
+        database.close()
+        # The embedded store is read through a file beside it, which a full or read-only disk
+        # refuses. If its log of writes is empty, it can do without.
+        log = Path(f"{path}-wal")
+        if log.exists() and log.stat().st_size:
+            raise
+        return sqlite3.connect(f"{uri}&immutable=1", uri=True)
+    return database
 
 
 class SnapshotSource:
