@@ -51,7 +51,7 @@ def classifier(*blocks):
 
 
 def images(batch=4, seed=1):
-    generator = torch.Generator(torch.get_default_device()).manual_seed(seed)
+    generator = torch.Generator(torch.empty(0).device).manual_seed(seed)
     values = torch.randn(batch, 8, 6, 6, generator=generator)
     return values.contiguous(memory_format=torch.channels_last)
 

@@ -169,7 +169,7 @@ def test_exporters_and_transforms_get_pytorchs_operators(optimize, calls):
     with torch.no_grad():
         assert_same(torch.export.export(ours, (x,)).module()(x), theirs(x))
         assert_same(torch.fx.symbolic_trace(ours)(x), theirs(x))
-        assert_same(torch.func.vmap(ours)(x[None])[0], theirs(x))
+        assert_same(*(torch.func.jvp(model, (x,), (x,)) for model in (ours, theirs)))
         assert not calls
         ours(x)
     assert calls

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd import forward_ad
 
 from tunery.torch import bnorm, conv
 from tunery.torch.case import TYPES, NotCovered, Part
@@ -156,8 +157,16 @@ def _is_plain(x: Any, parameter: Any) -> bool:
     if type(x) is not Tensor or type(parameter) not in _PLAIN:
         return False
     if torch.compiler.is_compiling():
-        return not torch.compiler.is_exporting()
-    return not (torch._C._get_tracing_state() or torch._C._are_functorch_transforms_active())
+        return not _is_exporting()
+    if torch._C._get_tracing_state() or torch._C._are_functorch_transforms_active():
+        return False
+    return forward_ad._current_level < 0
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _is_exporting() -> bool:
+    """Run for real: when PyTorch 2.11's compiler traces this question, it always says yes."""
+    return torch.compiler.is_exporting()
 
 
 def _is_like(residual: Any, x: Tensor) -> bool:

@@ -41,5 +41,5 @@ class Report:
             lines.append(f"{start}{row.layers[0] or 'the model'}: {verdict}")
             lines += [" " * len(start) + f"  {text}" for text in row.problems]
         swapped = sum(row.is_swapped for row in self.rows)
-        saved = f"{self.saved_us / 1e3:,.2f} ms"
+        saved = f"{self.saved_us / 1e3:,.2f} ms of device time"
         return "\n".join([*lines, f"{swapped} of {len(self.rows)} swapped, saving about {saved}"])
