@@ -3,12 +3,13 @@
 import threading
 import time
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
 from tunery.device import Device
 from tunery.primitives import parse_problem
 from tunery.records import Match
-from tunery.search.lookup import Query, look_up, resolve_device
+from tunery.search.lookup import Query, Sighting, look_up, resolve_device
 from tunery_service import limits
 from tunery_service.store.database import to_json
 from tunery_service.store.index import ResultIndex
@@ -20,8 +21,8 @@ _MOST_HITS = 150_000
 _MOST_GUESSES = 20_000
 _MOST_NAMES = 1000
 _LONGEST_REMEMBERED = 1024
-# While results keep coming, an answer from a similar problem is worked out again this often.
-_NEAREST_LASTS_S = 10.0
+# While results keep coming, a guess is worked out again this often.
+_GUESS_LASTS_S = 10.0
 
 
 class Hit(NamedTuple):
@@ -35,7 +36,7 @@ class Hit(NamedTuple):
 
 class Guess(NamedTuple):
     """Any answer that took rendering. It holds while the store has not changed, and for a while
-    longer if it came from a similar problem and its own has still not been tuned."""
+    longer if its problem has not been tuned and no new kind of result has appeared."""
 
     body: bytes
     match: Match
@@ -43,6 +44,7 @@ class Guess(NamedTuple):
     device: str
     device_id: int
     revision: int
+    shelves: int
     lasts_until: float
 
 
@@ -54,6 +56,7 @@ class Lookups:
         self._guesses: dict[bytes, Guess] = {}
         self._devices: dict[tuple[str | None, str | None], tuple[Device, int]] = {}
         self._misses: Counter[tuple[str, str]] = Counter()
+        self._sightings: Sequence[Sighting] = ()
         self._counting = threading.Lock()
 
     def recall(self, request: bytes) -> bytes | None:
@@ -68,6 +71,7 @@ class Lookups:
             guess.revision == index.revision
             or (
                 time.monotonic() < guess.lasts_until
+                and guess.shelves == len(index.shelves)
                 and not index.find_key(guess.device_id, guess.key)
             )
         ):
@@ -101,17 +105,18 @@ class Lookups:
     def answer(self, query: Query, request: bytes = b"") -> bytes:
         """A result as JSON. This may take milliseconds, and may read the database."""
         assert not isinstance(query.device, Device)
+        request = request or ascii(query).encode()
+        if body := self.recall(request):
+            return body
         if not query.has_limits and (
             body := self.exact(query.problem, query.device, query.driver, request)
         ):
             return body
-        revision, (device, device_id) = (
-            self._index.revision,
-            self.device(query.device, query.driver),
-        )
+        revision, shelves = self._index.revision, len(self._index.shelves)
+        device, device_id = self.device(query.device, query.driver)
         result = look_up(query, self._index)
         key = parse_problem(query.problem).key
-        lasts_until = time.monotonic() + _NEAREST_LASTS_S * (result.match is Match.NEAREST)
+        lasts_until = time.monotonic() + _GUESS_LASTS_S
         guess = Guess(
             to_json(result).encode(),
             result.match,
@@ -119,6 +124,7 @@ class Lookups:
             device.name,
             device_id,
             revision,
+            shelves,
             lasts_until,
         )
         self._hits.pop(request, None)
@@ -143,7 +149,10 @@ class Lookups:
 
     def follow_devices(self) -> None:
         """Forget all answers if some name has come to mean another device."""
-        sightings = self._index.sightings()
+        sightings, earlier = self._index.sightings(), self._sightings
+        self._sightings = sightings
+        if sightings == earlier:
+            return
         for (name, driver), (device, number) in list(self._devices.items()):
             try:
                 is_same = resolve_device(sightings, name, driver) == device

@@ -161,13 +161,14 @@ class Service:
             if self.settings.is_embedded:
                 raise full
             yield f"waiting: {full}"
+        if failure := self.keeper.failure:
+            yield f"waiting: {failure}"
         statuses = fleet.worker_statuses(connection)
         for device in jobs.awaited_devices(connection, job_id):
             own = [each for each in statuses if each.device == device]
             if not any(each.takes_work for each in own):
                 states = ", ".join(f"{each.name} is {each.state}" for each in own[:5])
-                cause = f"; {self.keeper.failure}" if self.keeper.failure else ""
-                yield f"waiting: no node offers {device} now ({states or 'none is known'}){cause}"
+                yield f"waiting: no node offers {device} now ({states or 'none is known'})"
 
     def _keep_house(self) -> None:
         missed = self.lookups.take_misses()

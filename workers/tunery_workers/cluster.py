@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import ray
+from ray._private.node import Node
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -71,6 +72,10 @@ class RayWorker:
 @contextmanager
 def private_cluster(folder: Path, survey: Survey) -> Iterator[RayCluster]:
     compiles_in_ray = any(local.device.backend != "opencl" for local in survey.devices)
+    # Ray has no switch for these three processes, which serve its dashboard, its autoscaler and
+    # the forwarding of logs. Each would cost a Python start-up and 60 MB.
+    for starter in ("start_api_server", "start_monitor", "start_log_monitor"):
+        setattr(Node, starter, lambda *_, **__: None)
     ray.init(
         address="local",
         include_dashboard=False,

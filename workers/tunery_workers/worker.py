@@ -25,6 +25,7 @@ from tunery_workers.messages import Blame, Built, Failure, Order, Report, Tuned
 _IDLE_S = 30.0  # after which the session ends, and gives the device's memory back
 _MOST_LOSSES = 10  # of processes to one problem's search
 _CHECK_S = 0.1
+_DYING_S = 45.0
 
 
 class Compiles(Protocol):
@@ -121,7 +122,9 @@ class Worker:
             outcome = self._follow(run, self._session)
             if not isinstance(outcome, _Loss):
                 return outcome
-            self._close()
+            if not self._close():
+                run.trials.append(outcome.trial)
+                return Failure("a killed process is stuck in the driver", Blame.DEVICE)
             losses += 1
             # SIGKILL comes from an operator or from a lack of memory, so it takes two to convict.
             if outcome.was_killed and outcome.trial.digest not in excused:
@@ -153,10 +156,10 @@ class Worker:
                     return _lost(running, Status.HUNG, f"no answer in {running.limit_s:.0f} s")
         return None
 
-    def _close(self) -> None:
-        if self._session:
-            self._session.close()
-            self._session = None
+    def _close(self) -> bool:
+        """Whether the session's process is gone, and with it its hold on the device."""
+        session, self._session = self._session, None
+        return session is None or session.close()
 
 
 def _lost(
@@ -212,12 +215,14 @@ class _Session:
         cause = f"the process died ({how})" + f": {last_line}" * bool(last_line)
         return cause, status == -signal.SIGKILL
 
-    def close(self) -> None:
+    def close(self) -> bool:
         self._process.kill()
-        self._process.wait()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_DYING_S)
         with self._sending:
             self._connection.close()
         self._output.close()
+        return self._process.returncode is not None
 
     def _send_built(self, digest: str, future: Future[bytes]) -> None:
         error = future.exception()

@@ -54,7 +54,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 2 on bad input, 1 on any other failure, and 130 on Ctrl-C."""
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: notice(f"warning: {message}")  # type: ignore[assignment]
+            warnings.showwarning = lambda message, *_: notice(f"warning: {message}")
             app(arguments, prog_name="tunery")
     except TuneryError as error:
         notice(f"error: {error}")

@@ -22,7 +22,7 @@ class Keeper:
         self, database: Database, assignment: Assignment, give_up: Callable[[TuneryError], None]
     ) -> None:
         """`give_up` is called if the cluster refuses this service the first time that it asks."""
-        self.failure: TuneryError | None = None  # of the last dispatcher, until the next settles
+        self.failure: TuneryError | None = None  # of the last dispatcher, until the next connects
         self._database, self._assignment, self._give_up = database, assignment, give_up
         self._process: DispatcherProcess | None = None
         self._changing = threading.Lock()
@@ -37,8 +37,10 @@ class Keeper:
             elif failure := self._process.failure():
                 self._process = None
                 self._note(failure)
-            elif time.monotonic() > self._process.started_at + _SETTLED_S:
-                self.failure, self._failures = None, 0
+            elif self._process.is_connected:
+                self.failure = None
+                if time.monotonic() > self._process.started_at + _SETTLED_S:
+                    self._failures = 0
 
     def stop(self) -> None:
         with self._changing:

@@ -22,6 +22,7 @@ from tunery_workers.ray_environment import ray_environment
 from tunery_workers.survey import Survey
 
 _BAD_INPUT = 2
+_CONNECTED = b"\n"  # the first that a dispatcher says, unless that is why it failed
 _MOST_FAILED_STARTS = 3  # of a private Ray's worker
 _STOP_S = 20.0
 
@@ -39,16 +40,27 @@ class DispatcherProcess:
 
     def __init__(self, assignment: Assignment) -> None:
         self.started_at = time.monotonic()
+        self._said = b""
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             start_new_session=True,  # a terminal's Ctrl-C would kill Ray under a running task
         )
-        assert self._process.stdin
+        assert self._process.stdin and self._process.stdout
+        os.set_blocking(self._process.stdout.fileno(), False)
         # Not as arguments, which any user can read: the URL may hold a password.
         self._process.stdin.write(json.dumps(asdict(assignment)).encode() + b"\n")
         self._process.stdin.flush()
+
+    @property
+    def is_connected(self) -> bool:
+        """Whether it has reached its cluster."""
+        assert self._process.stdout
+        if not self._said:
+            with suppress(BlockingIOError):
+                self._said = os.read(self._process.stdout.fileno(), 1)
+        return self._said == _CONNECTED
 
     def failure(self) -> TuneryError | None:
         """Why it ended, or None while it runs."""
@@ -66,10 +78,10 @@ class DispatcherProcess:
         with suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
-        return words.decode(errors="replace").strip()
+        return (self._said + words).decode(errors="replace").strip()
 
 
-def _dispatch(assignment: Assignment, stopping: threading.Event) -> None:
+def _dispatch(assignment: Assignment, stopping: threading.Event, service: int) -> None:
     with ray_environment(is_private=assignment.ray_address is None) as folder:
         from tunery_workers.cluster import joined_cluster, private_cluster
 
@@ -88,6 +100,7 @@ def _dispatch(assignment: Assignment, stopping: threading.Event) -> None:
             signal.signal(signal.SIGTERM, lambda *_: stopping.set())  # Ray has set its own
             dispatcher = Dispatcher(Database(assignment.database), cluster, assignment.owner)
             dispatcher.start()
+            os.write(service, _CONNECTED)
             try:
                 while not stopping.wait(1):
                     for lane in dispatcher.lanes if assignment.survey else ():
@@ -113,7 +126,7 @@ def _main() -> int:
 
     threading.Thread(target=await_close, daemon=True).start()
     try:
-        _dispatch(assignment, stopping)
+        _dispatch(assignment, stopping, last_words)
     except Exception as error:
         if not isinstance(error, TuneryError):
             logging.exception("the dispatcher failed")
