@@ -166,3 +166,26 @@ def test_the_traces_of_frameworks_are_accepted_and_parse_back(shared_data, kind)
     workload = read_workload([path])
     assert len(workload.skipped) <= 0.01 * len(path.read_text().splitlines())
     assert all(parse_problem(each.problem.text) == each.problem for each in workload.entries)
+
+
+def test_the_options_of_a_text_serve_its_whole_line_and_no_other(tmp_path):
+    (tmp_path / "shapes").write_text("ic5\nic6\n")
+    (tmp_path / "main").write_text(
+        "--flags=G ic1\nbnorm --dt=f16 ic2 \\\n ic3\nic4\nbnorm --dt=bf16 --batch=shapes"
+    )
+    assert keys(tmp_path / "main") == keys_of(
+        *("--flags=G ic1", "--dt=f16 ic2", "--dt=f16 ic3", "--flags=G ic4"),
+        *("--dt=bf16 ic5", "--dt=bf16 ic6"),
+    )
+    assert "none of the options before it" in read_workload(["--dt=f16 bnorm ic1"]).notices[0]
+
+
+@pytest.mark.parametrize("text", ["ic1 --dt=f16", "bnorm ic1 --dt=f16\nbnorm ic2"])
+def test_an_option_after_the_descriptor_of_a_text_is_an_error(text):
+    with pytest.raises(InputError, match="'--dt=f16': an option goes before"):
+        read_workload([text])
+
+
+def test_an_option_that_ends_a_file_gets_a_notice():
+    [notice] = read_workload([Upload("ic1 --dt=f16", "layers")]).notices
+    assert notice.startswith("layers: --dt=f16 changed nothing")

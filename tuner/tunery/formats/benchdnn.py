@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 
 from tunery.errors import InputError
@@ -38,6 +39,8 @@ _OTHER_DRIVERS = frozenset(
 _PROGRAM = re.compile(r"(.*[/\\])?benchdnn(\.exe)?")
 _VERBOSITY = re.compile(r"-v[0-9]+")
 _TYPE = re.compile(r"bf16|f16|f32|f64|s32|s8|u8")
+_LINE_END = "\n"
+_OPTION_ORDER = "an option goes before the descriptor that it is for"
 
 
 def read_batch(content: str, name: str, folder: Path | None = None) -> Iterator[Finding]:
@@ -48,6 +51,10 @@ def read_batch(content: str, name: str, folder: Path | None = None) -> Iterator[
         raise InputError(
             "no problem is given, such as mb32ic64ih56", None if name else content, name
         )
+    if reader.unused_option and not name:
+        raise InputError(_OPTION_ORDER, reader.unused_option)
+    if reader.unused_option:
+        yield Notice(f"{name}: {reader.unused_option} changed nothing: {_OPTION_ORDER}")
 
 
 def translate(kind: str, options: Mapping[str, str], descriptor: str, place: str) -> list[Finding]:
@@ -73,42 +80,70 @@ def translate(kind: str, options: Mapping[str, str], descriptor: str, place: str
     return [*findings, Mention(kind, options, descriptor, place)]
 
 
+@dataclass
+class _Text:
+    """A problem's text among other lines: from its kind to the end of its descriptor's line."""
+
+    outer_options: dict[str, str]
+    outer_driver: str
+    include_depth: int
+    has_problem: bool = False
+
+
 class _Reader:
     """The state that a file shares with the files that it includes."""
 
     def __init__(self, folder: Path | None) -> None:
         self.has_problem = False
+        self.unused_option = ""  # the last one, if no descriptor has followed it
         self._folders = [] if folder is None else [folder, Path()]
         self._includes = 0
         self._options: dict[str, str] = {}
         self._driver = ""
-        self._is_one_text = False  # the driver and options end with the next descriptor
+        self._text: _Text | None = None
 
     def read(self, content: str, name: str, including: tuple[Path, ...]) -> Iterator[Finding]:
         for token, line in _tokens(content):
             place = place_in(name, line)
             with located(place):
-                if token.startswith("--batch="):
+                if token == _LINE_END:
+                    if self._text and self._text.include_depth == len(including):
+                        self._end_text()
+                elif token.startswith("--batch="):
                     yield from self._include(token, including)
                 elif token.startswith("--"):
                     yield from self._option(token)
                 elif token in _OTHER_DRIVERS or _is_kind(token):
-                    self._options, self._driver, self._is_one_text = {}, token, True
+                    yield from self._begin_text(token, len(including))
                 elif _PROGRAM.fullmatch(token):
-                    self._options, self._driver = {}, ""
+                    self._options, self._driver, self._text = {}, "", None
                 elif not _VERBOSITY.fullmatch(token):
                     yield from self._problem(token, place)
+
+    def _begin_text(self, kind: str, include_depth: int) -> Iterator[Finding]:
+        self._end_text()
+        if self._options:
+            yield Notice("a text that starts with its kind takes none of the options before it")
+        self._text = _Text(self._options, self._driver, include_depth)
+        self._options, self._driver = {}, kind
+
+    def _end_text(self) -> None:
+        if self._text and self._text.has_problem:
+            if self.unused_option:
+                raise InputError(_OPTION_ORDER, self.unused_option)
+            self._options, self._driver = self._text.outer_options, self._text.outer_driver
+            self._text = None
 
     def _option(self, token: str) -> Iterator[Finding]:
         name, equals, value = token[2:].partition("=")
         if len(token) > MAX_PROBLEM_TEXT:
             raise InputError(f"an option stops at {MAX_PROBLEM_TEXT} characters", token)
         if token == "--reset":
-            self._options = {}
+            self._options, self.unused_option = {}, ""
         elif not equals and (name in _OTHER_DRIVERS or _is_kind(name)):
             if self._driver not in ("", name):
                 self._options = {}
-            self._driver, self._is_one_text = name, False
+            self._driver, self._text = name, None
         elif not equals:
             raise InputError("an option is written --name=value", token)
         elif name == "match":
@@ -118,9 +153,10 @@ class _Reader:
                 raise InputError("unknown option", token)
             # A shell would have removed the quotes from a command line that is pasted here.
             self._options[name] = value.strip("'\"")
+            self.unused_option = token
 
     def _problem(self, token: str, place: str) -> Iterator[Finding]:
-        self.has_problem = True
+        self.has_problem, self.unused_option = True, ""
         descriptor, names, count = _split_names(token)
         if len(descriptor) > MAX_PROBLEM_TEXT:
             raise InputError(f"a descriptor stops at {MAX_PROBLEM_TEXT} characters", token)
@@ -133,8 +169,8 @@ class _Reader:
                 if isinstance(found, Mention):
                     found = replace(found, names=names)
                 yield found if isinstance(found, Notice) else replace(found, count=count)
-        if self._is_one_text:
-            self._options, self._driver, self._is_one_text = {}, "", False
+        if self._text:
+            self._text.has_problem = True
 
     def _include(self, token: str, including: tuple[Path, ...]) -> Iterator[Finding]:
         if not self._folders:
@@ -157,13 +193,12 @@ class _Reader:
 
 
 def _tokens(content: str) -> Iterator[tuple[str, int]]:
-    """Each token, with comments dropped and continuations glued, and the line where it starts."""
+    """Each token, with comments dropped and continuations glued, and the line where it starts.
+    The end of a line that is not continued is a token too."""
     held: list[str] = []
-    is_glued, start = False, 0
+    is_glued, start, word = False, 0, ""
     for number, line in enumerate(content.split("\n"), start=1):
-        for word in line.split():
-            if word.startswith("#"):
-                break
+        for word in takewhile(lambda word: not word.startswith("#"), line.split()):
             # A lone backslash continues a list. After anything else it is a shell's.
             if word == "\\":
                 is_glued = is_glued or (bool(held) and held[-1][-1:] in ",+:=")
@@ -174,8 +209,11 @@ def _tokens(content: str) -> Iterator[tuple[str, int]]:
             start = start if held else number
             held.append(word.removesuffix("\\"))
             is_glued = word.endswith("\\")
+        if held and not word.endswith("\\"):
+            yield from (("".join(held), start), (_LINE_END, number))
+            held = []
     if held:
-        yield "".join(held), start
+        yield from (("".join(held), start), (_LINE_END, start))
 
 
 def _split_names(token: str) -> tuple[str, tuple[str, ...], int]:
