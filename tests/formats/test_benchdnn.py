@@ -189,3 +189,8 @@ def test_an_option_after_the_descriptor_of_a_text_is_an_error(text):
 def test_an_option_that_ends_a_file_gets_a_notice():
     [notice] = read_workload([Upload("ic1 --dt=f16", "layers")]).notices
     assert notice.startswith("layers: --dt=f16 changed nothing")
+
+
+def test_an_include_that_no_file_system_can_name_is_an_error():
+    with pytest.raises(InputError, match="no such file"):
+        read_workload([io.BytesIO(b"--batch=" + b"a" * 300)])

@@ -1,5 +1,6 @@
 """benchdnn batch files, and Tunery's problem texts, which are a line of one."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -176,7 +177,8 @@ class _Reader:
         if not self._folders:
             raise InputError("an upload can include no file; paste that file's lines in", token)
         candidates = (folder / token.removeprefix("--batch=") for folder in self._folders)
-        path = next((each for each in candidates if each.is_file()), None)
+        # Path.is_file raises where a name is too long or a folder is closed to the user.
+        path = next(filter(os.path.isfile, candidates), None)
         if path is None:
             raise InputError("no such file beside this one or in the working folder", token)
         if path.resolve() in including:
