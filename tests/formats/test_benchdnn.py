@@ -113,6 +113,7 @@ def test_a_file_saved_on_windows_reads_like_a_clean_one(encoding):
         "2025-03-01T12:00:00.25Z ",
         "2025-03-01 12:00:00,123 - INFO - ",
         "[rank0]: ",
+        "INFO:root:",
         "7:PASSED __REPRO: ",
     ],
 )
@@ -194,3 +195,8 @@ def test_an_option_that_ends_a_file_gets_a_notice():
 def test_an_include_that_no_file_system_can_name_is_an_error():
     with pytest.raises(InputError, match="no such file"):
         read_workload([io.BytesIO(b"--batch=" + b"a" * 300)])
+
+
+def test_joined_files_may_each_have_a_byte_order_mark():
+    content = b"".join(text.encode("utf-8-sig") for text in ("ic1\n", "# more\nic2"))
+    assert keys(io.BytesIO(content)) == keys_of("ic1", "ic2")

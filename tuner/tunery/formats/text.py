@@ -18,7 +18,9 @@ _PREFIX = re.compile(
         | \[ (?![0-9 ]+,[0-9, ]+\]) [^\]\[{"\n]{1,80} \]
         | TRACE | DEBUG | INFO | WARN(?:ING)? | ERROR
         | [0-9]+:[A-Z_]{1,20} [^\n]{0,200}? __REPRO
-    ) :? (?:[ \t]+[-|](?=[ \t]))? (?:[ \t]+|$))+""",
+    ) :? (?:[ \t]+[-|](?=[ \t]))? (?:[ \t]+|$)
+    | (?:DEBUG|INFO|WARNING|ERROR) : [\w.]+ :  # Python's default
+    )+""",
     re.MULTILINE | re.VERBOSE,
 )
 
@@ -44,7 +46,8 @@ def whole_text(text: TextIO, name: str) -> str:
     if len(content) > MAX_CHARACTERS:
         cause = f"only a log may be longer than {MAX_CHARACTERS:,} characters"
         raise InputError(cause, place=name)
-    return _PREFIX.sub("", content)
+    # Files that were joined keep their byte-order marks.
+    return _PREFIX.sub("", content.replace("\ufeff", ""))
 
 
 def place_in(name: str, line: int) -> str:
