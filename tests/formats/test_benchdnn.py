@@ -200,3 +200,8 @@ def test_an_include_that_no_file_system_can_name_is_an_error():
 def test_joined_files_may_each_have_a_byte_order_mark():
     content = b"".join(text.encode("utf-8-sig") for text in ("ic1\n", "# more\nic2"))
     assert keys(io.BytesIO(content)) == keys_of("ic1", "ic2")
+
+
+def test_a_strided_batch_norm_is_skipped():
+    workload = read_workload(["--strides=16x1 ic8 --strides= ic9"])
+    assert (len(workload.entries), workload.skipped[0].text) == (1, "bnorm --strides=16x1 ic8")

@@ -69,6 +69,9 @@ def translate(kind: str, options: Mapping[str, str], descriptor: str, place: str
             findings.append(Skipped(text, f"Tunery doesn't cover --{name}", place))
         if not {"", harmless} & set(values):
             return findings
+    if kind == "bnorm" and (strides := options.pop("strides", "")):
+        text = f"{kind} --strides={strides} {descriptor}"
+        return [*findings, Skipped(text, "batch norm takes only dense tensors", place)]
     if configs := options.pop("cfg", ""):
         options["dt"] = ",".join(_types_of(config) for config in configs.split(","))
     if output_scales := options.pop("attr-oscale", ""):
