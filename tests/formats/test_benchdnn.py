@@ -92,6 +92,7 @@ def test_what_is_not_covered_is_skipped_counted_and_named():
         ("--dt=f33\nic2", "layers:2: 'f33': unknown data type"),
         ("--flags=CH\n2x3", "layers:2: '--flags=CH': unknown option; reorder takes"),
         ("ic1 hello", "layers:1: 'hello': not a descriptor"),
+        ('ic1n"a*1000000000"', "layers:1: .* a count is a whole number"),
         ("# nothing\n", "no problem is given"),
         (b"\x1f\x8b\x08\x08\0\0\0", "not a text file"),
     ],
@@ -205,3 +206,8 @@ def test_joined_files_may_each_have_a_byte_order_mark():
 def test_a_strided_batch_norm_is_skipped():
     workload = read_workload(["--strides=16x1 ic8 --strides= ic9"])
     assert (len(workload.entries), workload.skipped[0].text) == (1, "bnorm --strides=16x1 ic8")
+
+
+def test_counts_add_up_to_no_more_than_a_job_takes():
+    workload = read_workload(['ic1n"*999999999" ic1'])
+    assert (workload.entries[0].count, len(workload.notices)) == (999_999_999, 1)

@@ -11,7 +11,7 @@ from tunery.formats.benchdnn import read_batch
 from tunery.formats.text import place_in
 from tunery.formats.workload import Finding, Mention, Notice, located
 from tunery.primitives import MAX_PROBLEM_TEXT, kind_of, kinds, problem_type
-from tunery.primitives.syntax import MAX_SIZE
+from tunery.primitives.syntax import MAX_SIZE, parse_count
 from tunery.records import Result
 
 _NOT_A_GAP = re.compile(r"[^\s,]")
@@ -130,9 +130,7 @@ def _text(value: Any, key: str, joint: str = ",") -> str:
 
 def _count(value: Any) -> int:
     text = _text(value, "count")
-    if not re.fullmatch("[1-9][0-9]{0,8}", text):
-        raise InputError("a count is a whole number from 1 to 999,999,999", text)
-    return int(text)
+    return parse_count(text, text)
 
 
 def _names(value: Any) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 from tunery.errors import InputError, UnsupportedProblem
 from tunery.primitives import build_problem, problem_type
 from tunery.primitives.problem import Problem
-from tunery.primitives.syntax import problem_text
+from tunery.primitives.syntax import MAX_COUNT, problem_text
 
 MAX_EXPANSION = 200_000
 # Beyond so many skipped problems, the rest are counted by reason alone.
@@ -181,6 +181,9 @@ class Tally:
                 continue
             uses = self._uses.setdefault(problem.key, _Uses(problem))
             uses.count += mention.count
+            if uses.count > MAX_COUNT:
+                uses.count = MAX_COUNT
+                self.add(Notice(f"counts that add up to more are read as {MAX_COUNT:,}"))
             for name in mention.names[: MAX_NAMES - len(uses.names)]:
                 uses.names["".join(filter(str.isprintable, name[:MAX_NAME_LENGTH]))] = None
 

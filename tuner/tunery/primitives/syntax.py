@@ -9,10 +9,11 @@ from tunery.errors import InputError
 # Stands for a run-time value that the problem's source never gave: `eps*`.
 RUN_TIME = "*"
 MAX_SIZE = 2**40
+MAX_COUNT = 999_999_999
 
 _PAIR = re.compile(r"([a-zA-Z]+)([-+]?[0-9.]+(?:[eE][-+]?[0-9]+)?|\*)?_?")
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
-_COUNT = re.compile(r"(.*)\*([0-9]{1,9})", re.DOTALL)
+_COUNT = re.compile(r"(.*)\*([0-9]+)", re.DOTALL)
 _LARGEST_F32 = 3.4028235e38
 
 
@@ -23,8 +24,15 @@ def split_name(token: str) -> tuple[str, str | None, int]:
         return token, None, 1
     name = name.strip('"')
     counted = _COUNT.fullmatch(name)
-    name, count = (counted[1], int(counted[2])) if counted else (name, 1)
+    name, count = (counted[1], parse_count(counted[2], token)) if counted else (name, 1)
     return descriptor.removesuffix("_"), name or None, count
+
+
+def parse_count(value: str, token: str) -> int:
+    """How often a problem is used."""
+    if not re.fullmatch("[0-9]{1,20}", value) or not 0 < int(value) <= MAX_COUNT:
+        raise InputError(f"a count is a whole number from 1 to {MAX_COUNT:,}", token)
+    return int(value)
 
 
 def read_pairs(descriptor: str, keys: Sequence[str]) -> dict[str, str]:
