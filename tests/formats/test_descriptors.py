@@ -48,6 +48,7 @@ def test_a_list_gives_alternatives_and_a_string_is_a_text():
         ('{"ic": 3, "dt": {"a": 1}}', "a text, a number"),
         ('{"ic": 3, "count": 0}', "a count"),
         ('{"dt": "f16"}', "no sizes"),
+        ('{"desc": "2x3", "dims": [4, 5]}', "not both"),
         ('{"kind": "pool", "ic": 3}', "unknown kind"),
         ('{"problem": "ic3", "dt": "f16"}', "beside `problem`"),
         ("7", "a text or an object"),

@@ -93,6 +93,8 @@ def _unique_fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _from_fields(given: Mapping[str, Any], place: str) -> Mention:
     values = {key.replace("_", "-"): value for key, value in given.items()}
     kind = _text(values.pop("kind", ""), "kind").lower()
+    if "desc" in values and "dims" in values:
+        raise InputError("give the sizes in `desc` or in `dims`, not both", "dims")
     descriptor = _text(values.pop("desc", ""), "desc")
     descriptor += _text(values.pop("dims", ""), "dims", joint="x")
     candidates = [kind] if kind else kinds()
