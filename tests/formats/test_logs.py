@@ -152,6 +152,8 @@ def test_what_is_not_covered_is_skipped_and_counted(line, reason):
         (BNORM.replace("ic8", "xx8"), "unknown key"),
         ("MIOpenDriver conv -n 4 -c 8", "out_channels"),
         ("MIOpenDriver conv -n 4 -c", "no value"),
+        (f"MIOpenDriver conv {MIOPEN_CONV} -t -F 1", "no value"),
+        (f"MIOpenDriver conv {MIOPEN_CONV} $DIRECTION", "write out the flags"),
     ],
 )
 def test_a_malformed_line_is_an_error_with_its_place(line, cause):
@@ -175,3 +177,9 @@ def test_an_override_skips_what_it_does_not_suit_and_is_an_error_if_it_suits_not
 
 def test_a_batch_file_may_quote_a_log_in_a_comment():
     assert problems(f"# from {REORDER}", "ic8") == [parse_problem("ic8")]
+
+
+@pytest.mark.parametrize("flag", [" -n", " -p"])
+def test_a_driver_command_continues_after_a_backslash(flag):
+    command = f"MIOpenDriver conv {MIOPEN_CONV} -F 1"
+    assert problems(BNORM, command.replace(flag, f" \\\r\n{flag}")) == problems(BNORM, command)

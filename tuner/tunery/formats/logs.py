@@ -34,12 +34,13 @@ def read_log(text: TextIO, name: str) -> Iterator[Finding]:
     held: dict[tuple[_Parser, str], list[int]] = {}
     record: tuple[_Parser, str]
     has_records = False
-    for number, line in enumerate(text, start=1):
+    lines = enumerate(text, start=1)
+    for number, line in lines:
         if verbose.MARKER in line and (call := verbose.CALL.search(line)):
             record = verbose.parse_call, line[call.end() : line.rfind(",")]
             runs = call[1] == "exec"
         elif miopen.MARKER in line and (call := miopen.COMMAND.search(line)):
-            record = miopen.parse_command, line[call.start(1) :].rstrip()
+            record = miopen.parse_command, _continued(line[call.start(1) :], lines)
             runs = miopen.SEARCH not in line
         else:
             continue
@@ -54,6 +55,13 @@ def read_log(text: TextIO, name: str) -> Iterator[Finding]:
     yield from _parse(held, name)
     if not has_records:
         yield Notice(f"{name or 'the text'} is a log, but shows no primitive being run")
+
+
+def _continued(command: str, lines: Iterator[tuple[int, str]]) -> str:
+    """A shell's command, with the lines that its backslashes join to it."""
+    while (command := command.rstrip()).endswith("\\") and len(command) <= MAX_RECORD:
+        command = f"{command[:-1]} {next(lines, (0, ''))[1]}"
+    return command
 
 
 def _parse(held: dict[tuple[_Parser, str], list[int]], name: str) -> Iterator[Finding]:

@@ -8,7 +8,7 @@ from tunery.formats.workload import Finding, Mention, Notice, Skipped
 from tunery.primitives.syntax import parse_size
 
 MARKER = "MIOpenDriver"
-COMMAND = re.compile(r"MIOpenDriver(?:\.exe)?\s+(\w+\s+-)")
+COMMAND = re.compile(r"MIOpenDriver(?:\.exe)?\s+(\w+\s+[-\\])")
 # Marks the line for a search among MIOpen's kernels, which precedes the first run.
 SEARCH = "LogCmdFind"
 
@@ -67,9 +67,11 @@ class _Arguments:
         flags = {**_IGNORED_FLAGS, **flags}
         self._values = {}
         for flag, value in zip(words[::2], [*words[1::2], None], strict=False):
+            if flag.startswith("$"):
+                raise InputError("write out the flags that the shell would put here", flag)
             if not flag.startswith("-"):
                 break  # a pipe, a comment or the program's own output
-            if value is None:
+            if value is None or re.match("--?[a-zA-Z]", value):
                 raise InputError("the flag has no value", flag)
             name = flags.get(flag[1:], flag.removeprefix("--"))
             if name not in flags.values():
