@@ -83,7 +83,7 @@ def problems(*lines, **settings):
             "--dir=FWD_I --flags=GCH mb4ic8ih5iw6eps*",
         ),
         (
-            "MIOpenDriver bnorm -n 4 -c 8 -D 2 -H 5 -W 6 -m 1 --forw 0 -b 1 -r 1",
+            "MIOpenDriver bnorm -n 4 -c 8 -D 2 -H 5 -W 6 -M 1 --forw 0 -b 1 -r 1",
             "--dir=BWD_DW --flags=CH mb4ic8id2ih5iw6eps*",
         ),
     ],

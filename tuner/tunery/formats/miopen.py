@@ -52,6 +52,7 @@ _BNORM_FLAGS = {
     "D": "in_d",
     "L": "layout",
     "m": "mode",
+    "M": "mode",  # as some logs print it
     "F": "forw",
     "b": "back",
     "s": "save",
