@@ -176,7 +176,14 @@ def test_an_override_skips_what_it_does_not_suit_and_is_an_error_if_it_suits_not
 
 
 def test_a_batch_file_may_quote_a_log_in_a_comment():
-    assert problems(f"# from {REORDER}", "ic8") == [parse_problem("ic8")]
+    assert problems(f"# from {REORDER}", f"ic8  # from {BNORM}") == [parse_problem("ic8")]
+
+
+def test_a_driver_command_may_be_commented_out():
+    command = f"MIOpenDriver conv {MIOPEN_CONV} -F"
+    workload = read(f"{command} 1", f"# {command} 2", f"#12 0.5 {command} 4")
+    assert [each.problem.facets["dir"] for each in workload.entries] == ["FWD_D", "BWD_W"]
+    assert "comments" in workload.notices[0]
 
 
 @pytest.mark.parametrize("flag", [" -n", " -p"])

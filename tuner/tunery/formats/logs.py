@@ -15,7 +15,7 @@ MAX_RECORD = 8192
 # Distinct lines are held until there are so many, which bounds the memory that a log takes.
 _HELD_LINES = 50_000
 # A batch file may quote a log in a comment. `#12 0.5 ...` is a container build's prefix.
-_COMMENT = re.compile(r"\s*#(?![0-9])")
+_COMMENT = re.compile(r"(?:^|\s)#(?![0-9])")
 
 _Parser = Callable[[str, str], list[Finding]]
 
@@ -23,8 +23,8 @@ _Parser = Callable[[str, str], list[Finding]]
 def is_log(text: TextIO) -> bool:
     return any(
         (verbose.MARKER in line or miopen.MARKER in line)
-        and (verbose.HAS_MARKER.search(line) or miopen.COMMAND.search(line))
-        and not _COMMENT.match(line)
+        and (found := verbose.HAS_MARKER.search(line) or miopen.COMMAND.search(line))
+        and not _COMMENT.search(line, 0, found.start())
         for line in text
     )
 
@@ -41,6 +41,9 @@ def read_log(text: TextIO, name: str) -> Iterator[Finding]:
             runs = call[1] == "exec"
         elif miopen.MARKER in line and (call := miopen.COMMAND.search(line)):
             record = miopen.parse_command, _continued(line[call.start(1) :], lines)
+            if _COMMENT.match(line.lstrip()):
+                yield Notice("MIOpenDriver commands after a # are comments, and are left out")
+                continue
             runs = miopen.SEARCH not in line
         else:
             continue
