@@ -190,3 +190,8 @@ def test_a_driver_command_may_be_commented_out():
 def test_a_driver_command_continues_after_a_backslash(flag):
     command = f"MIOpenDriver conv {MIOPEN_CONV} -F 1"
     assert problems(BNORM, command.replace(flag, f" \\\r\n{flag}")) == problems(BNORM, command)
+
+
+def test_repeats_count_once_against_the_limit_where_lines_are_kept_in_json():
+    lines = (f'{{"log":"{REORDER}{number}\\n","stream":"stdout"}}' for number in range(5))
+    assert [each.count for each in read(*lines, limit=2).entries] == [5]

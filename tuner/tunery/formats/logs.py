@@ -37,7 +37,9 @@ def read_log(text: TextIO, name: str) -> Iterator[Finding]:
     lines = enumerate(text, start=1)
     for number, line in lines:
         if verbose.MARKER in line and (call := verbose.CALL.search(line)):
-            record = verbose.parse_call, line[call.end() : line.rfind(",")]
+            # Notebooks and containers keep each line in a JSON string, with more commas after it.
+            end = line.find("\\n", call.end())
+            record = verbose.parse_call, line[call.end() : line.rfind(",", 0, end)]
             runs = call[1] == "exec"
         elif miopen.MARKER in line and (call := miopen.COMMAND.search(line)):
             record = miopen.parse_command, _continued(line[call.start(1) :], lines)
