@@ -34,6 +34,11 @@ def problems(*lines, **settings):
             "--dir=BWD_DW --tag=nChw8c --flags=CHR mb4ic8ih5eps*",
         ),
         (
+            "mkldnn_verbose,exec,cpu,reorder,jit:uni,undef,src_f32::blocked:abcd:f0 "
+            "dst_f32::blocked:aBcd8b:f0,num:1,2x16x7x7,0.02",
+            "--dtag=nChw8c 2x16x7x7",
+        ),
+        (
             "dnnl_verbose,exec,gpu:1,batch_normalization,ocl,forward_inference,"
             "data_f16::blocked:abcd:f0 diff_undef::undef::f0,scratchpad_mode:user;"
             "post_ops:'eltwise_relu;';,flags:GS,mb4ic8ih5iw5,0,25",
