@@ -128,6 +128,7 @@ def test_runs_are_counted_among_other_output(monkeypatch, held):
     ("line", "reason"),
     [
         (f"{NOW},deconvolution,jit,forward_training,,,alg:x,{SHAPE},0.1", "no deconvolution"),
+        ("mkldnn_verbose,exec,cpu,rnn,ref,forward_inference,,alg:x,l1t9mb2sic8,0.1", "no rnn"),
         (REORDER.replace("bf16", "s4"), "no s4"),
         (REORDER.replace("ba::f0", "ba::f1:s8m1"), "compensation"),
         (REORDER.replace("cpu", "cpu2gpu"), "host and device"),

@@ -17,7 +17,7 @@ CALL = re.compile(
 )
 
 _ENGINE = re.compile(r"[cg]pu(2[cg]pu|:[0-9]+)?")
-_DESCRIPTOR = re.compile(r"(mb|g)?[0-9]\w*")
+_DESCRIPTOR = re.compile(r"[a-z]*[0-9]\w*")
 _KINDS = {"convolution": "conv", "batch_normalization": "bnorm", "reorder": "reorder"}
 _DIRECTIONS = {
     "forward_training": "FWD_D",
@@ -53,7 +53,7 @@ def parse_call(record: str, place: str) -> list[Finding]:
         return [Skipped(text, "logs from before oneDNN 1.0 don't give data types", place)]
     fields = _without_decimal_commas(record).split(",")
     if len(fields) == 7 and _DESCRIPTOR.fullmatch(fields[-1]):
-        fields.insert(5, "")  # a line with no field for attributes
+        fields.insert(5, "")  # oneDNN 1.0 has no field for attributes
     if len(fields) < 8:
         raise InputError("the line is cut short: oneDNN prints ten fields from `exec` on", record)
     engine, primitive, _, direction, memories, attributes, auxiliary, descriptor = fields[:8]
