@@ -46,7 +46,8 @@ def test_a_written_table_reads_back():
 
 
 @pytest.mark.parametrize(
-    ("old", "new"), [("far=1", "far"), ("desc=mb", "dsc=mb"), ("=f32", "=f33")]
+    ("old", "new"),
+    [("far=1", "far"), ("far=1", "far=1 far=0"), ("desc=mb", "dsc=mb"), ("=f32", "=f33")],
 )
 def test_a_bad_entry_is_placed(old, new):
     with pytest.raises(InputError, match=r"table\.txt:3"):
@@ -57,3 +58,7 @@ def test_onednn_s_own_table_loads(shared_data):
     table = (shared_data / "bnorm-lookup-table.txt").read_text()
     assert len(read_table(table, "table")) == 288
     assert candidates("bnorm --dir=BWD_DW --tag=nhwc --flags=CH mb16ic1024ih14", table)
+
+
+def test_a_byte_order_mark_changes_nothing():
+    assert read_table("\ufeff" + ENTRY, "table") == read_table(ENTRY, "table")

@@ -39,7 +39,7 @@ class TableEntry:
 
 def read_table(text: str, source: str) -> list[TableEntry]:
     entries = []
-    for number, line in enumerate(text.splitlines(), start=1):
+    for number, line in enumerate(text.replace("\ufeff", "").splitlines(), start=1):
         if tokens := line.partition("#")[0].split():
             try:
                 entries.append(_entry(tokens))
@@ -82,7 +82,8 @@ def _entry(tokens: list[str]) -> TableEntry:
         key, equals, value = token.partition("=")
         if not (key and equals):
             raise InputError("key=value was expected", token)
-        fields[key] = value
+        if fields.setdefault(key, value) != value:
+            raise InputError("the key has two values; write one entry a line", token)
     if "desc" not in fields:
         raise InputError("the entry has no desc=, such as desc=mb16ic64ih56iw56", " ".join(tokens))
     descriptor = fields.pop("desc")
