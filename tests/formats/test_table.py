@@ -47,7 +47,13 @@ def test_a_written_table_reads_back():
 
 @pytest.mark.parametrize(
     ("old", "new"),
-    [("far=1", "far"), ("far=1", "far=1 far=0"), ("desc=mb", "dsc=mb"), ("=f32", "=f33")],
+    [
+        ("far=1", "far"),
+        ("far=1", "far=1 far=0"),
+        ("desc=", "dsc="),
+        ("sp50176", ""),
+        ("=f32", "=f33"),
+    ],
 )
 def test_a_bad_entry_is_placed(old, new):
     with pytest.raises(InputError, match=r"table\.txt:3"):
@@ -62,3 +68,11 @@ def test_onednn_s_own_table_loads(shared_data):
 
 def test_a_byte_order_mark_changes_nothing():
     assert read_table("\ufeff" + ENTRY, "table") == read_table(ENTRY, "table")
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("desc=mb16ic64ih56iw56 ", ""), ("ih56iw56", "ih7"), ("acdb", "acdeb")]
+)
+def test_nhwc_desc_alone_gives_the_shape_of_a_channels_last_entry(old, new):
+    text = "bnorm --tag=nhwc --flags=CH mb16ic64ih56"
+    assert candidates(text, ENTRY.replace(old, new)) == candidates(text) != []

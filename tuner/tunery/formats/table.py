@@ -13,6 +13,7 @@ from tunery.device import Device
 from tunery.errors import InputError
 from tunery.primitives import build_problem, kind_of, parse_problem, problem_type
 from tunery.primitives.problem import Problem
+from tunery.primitives.syntax import read_pairs
 from tunery.records import Config, Result, config_text
 
 HEADER = (
@@ -22,6 +23,8 @@ HEADER = (
 
 _SHIPPED = Path(__file__).with_name("tables")
 _LEFT_TO_THE_MODEL = "-1"
+# In oneDNN's batch-norm entries these mean one layout, and `nhwc_desc` alone gives the shape.
+_CHANNELS_LAST = ("ab", "acb", "acdb", "acdeb", "axb")
 _INTEGER = re.compile("-?[0-9]{1,9}")
 
 
@@ -84,10 +87,12 @@ def _entry(tokens: list[str]) -> TableEntry:
             raise InputError("key=value was expected", token)
         if fields.setdefault(key, value) != value:
             raise InputError("the key has two values; write one entry a line", token)
+    if fields.get("tag") in _CHANNELS_LAST and "nhwc_desc" in fields:
+        fields |= {"tag": "axb", "desc": _points_as_minibatch(fields["nhwc_desc"])}
     if "desc" not in fields:
         raise InputError("the entry has no desc=, such as desc=mb16ic64ih56iw56", " ".join(tokens))
     descriptor = fields.pop("desc")
-    fields.pop("nhwc_desc", None)  # follows from desc
+    fields.pop("nhwc_desc", None)
     hardware, implementation = fields.pop("hw", ""), fields.pop("impl", "")
     kind = kind_of(descriptor)
     options = {name: fields.pop(name) for name in problem_type(kind).option_names if name in fields}
@@ -97,3 +102,10 @@ def _entry(tokens: list[str]) -> TableEntry:
         if value != _LEFT_TO_THE_MODEL
     }
     return TableEntry(hardware, implementation, build_problem(kind, options, descriptor), config)
+
+
+def _points_as_minibatch(descriptor: str) -> str:
+    sizes = read_pairs(descriptor, ("ic", "sp"))
+    if len(sizes) < 2:
+        raise InputError("channels and points were expected, such as ic64sp50176", descriptor)
+    return f"mb{sizes['sp']}ic{sizes['ic']}"
