@@ -35,7 +35,19 @@ def test_aliases_and_patterns_expand_to_letters(tag, rank, expanded):
 
 
 @pytest.mark.parametrize(
-    "tag", ["abc", "abcc", "xcb", "aBcd", "abcd16b", "aBcd0b", "nh wc", "undef"]
+    "tag",
+    [
+        "abc",
+        "abcc",
+        "xcb",
+        "aBcd",
+        "abcd16b",
+        "aBcd0b",
+        "nh wc",
+        "undef",
+        "abcd16x",
+        "Abcd" + "2a" * 13,
+    ],
 )
 def test_a_bad_tag_is_named(tag):
     with pytest.raises(InputError) as raised:

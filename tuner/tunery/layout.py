@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 LETTERS = "abcdefghijkl"
-_TAG = re.compile(r"([a-zA-Z]+)((?:[1-9][0-9]{0,5}[a-z])*)")
+_MOST_BLOCKS = 12  # as in oneDNN
+_TAG = re.compile(r"([a-zA-Z]+)((?:[1-9][0-9]{0,5}[a-w])*)")
 _BLOCK = re.compile(r"([0-9]+)([a-z])")
 _ALIAS_ORDERS = ("ncdhw", "goidhw")
 
@@ -150,6 +151,8 @@ def expand_tag(tag: str, rank: int) -> str:
     """Spell a tag, an alias such as `nChw16c` or a pattern such as `axb` in a, b, c… letters."""
     if not _TAG.fullmatch(tag):
         raise InputError("not a memory tag, such as abcd, nhwc, axb or aBcd16b", tag)
+    if len(_BLOCK.findall(tag)) > _MOST_BLOCKS:
+        raise InputError(f"a tag has at most {_MOST_BLOCKS} inner blocks", tag)
     used = set(tag.lower()) - set("0123456789")
     letters = tag
     if "x" in used:
