@@ -89,13 +89,16 @@ def _identifier(option: str) -> str:
 def _sources(arguments: Sequence[str]) -> Iterator[Source]:
     kind = ""
     for argument in arguments:
-        if argument == "-":
-            yield sys.stdin.buffer
-        elif os.path.lexists(argument):
-            yield Path(argument)
-        elif argument in kinds():
+        # benchdnn keeps its inputs in folders that are named for the kinds.
+        if argument.isidentifier() and argument in kinds() and not Path(argument).is_file():
             kind = argument + " "
             continue
+        if argument == "-" or os.path.lexists(argument):
+            if kind:
+                raise InputError(
+                    f"to pick a file's problems, write --kind={kind.strip()}", argument
+                )
+            yield sys.stdin.buffer if argument == "-" else Path(argument)
         elif kind or _PROBLEM.match(argument):
             yield kind + argument
         else:

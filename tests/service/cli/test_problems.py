@@ -42,6 +42,7 @@ def test_its_json_reads_back_unchanged(run):
         (["ic8zz1"], "unknown key"),
         (["ic8", "--kind=pool"], "unknown kind"),
         (["ic8", "--kind=conv"], "no problem that Tunery covers"),
+        (["conv", "-"], "write --kind=conv"),
         (["."], "can't be read"),
     ],
 )
@@ -49,3 +50,9 @@ def test_bad_input_exits_with_2_and_its_cause(run, arguments, message):
     status, out, err = run(*arguments)
     assert (status, out) == (2, "")
     assert message in err
+
+
+def test_a_kind_is_not_taken_for_a_folder_of_its_name(run, tmp_path, monkeypatch):
+    (tmp_path / "bnorm").mkdir()
+    monkeypatch.chdir(tmp_path)
+    assert run("bnorm", "ic8")[0] == 0
