@@ -61,9 +61,10 @@ class Compiler:
     def _keep(self, key: str, future: Future[bytes]) -> None:
         if not future.cancelled() and future.exception() is None:
             self._disk.put(key, future.result())
-            self._builds += 1
+            # Starting with the first, because most processes end long before the next turn.
             if self._builds % _BUILDS_BETWEEN_TRIMS == 0:
                 self._disk.trim(_KEPT_ON_DISK_BYTES)
+            self._builds += 1
 
 
 def _was_interrupted(future: Future[bytes]) -> bool:
