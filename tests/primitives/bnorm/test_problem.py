@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.primitives.bnorm.cases import random_problem
+from tests.primitives.mutation import with_a_word_of
 from tunery.device import Device
 from tunery.errors import InputError, TooLarge, UnsupportedProblem
 from tunery.primitives import parse_problem
@@ -41,6 +42,19 @@ def test_the_text_and_the_key_parse_back(seed):
     problem = parse_problem(random_problem(seed))
     assert parse_problem(problem.text) == problem
     assert parse_problem(problem.key).key == problem.key
+
+
+@given(st.integers(0, 10_000), st.integers(0, 10_000), st.data())
+def test_the_key_changes_exactly_when_a_field_that_matters_does(seed, other_seed, data):
+    problem, donor = (parse_problem(random_problem(each)) for each in (seed, other_seed))
+    changed = with_a_word_of(donor, problem, data)
+
+    def effect(each):
+        scalars = [scalar.name for scalar in each.scalars]
+        return each.direction, each.flags, each.deterministic, each.tensors, scalars
+
+    assert (changed.key == problem.key) == (effect(changed) == effect(problem))
+    assert (changed.text == problem.text) == (changed == problem)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.primitives.mutation import with_a_word_of
 from tests.primitives.reorder.cases import random_problem
 from tunery.errors import InputError, UnsupportedProblem
 from tunery.primitives import parse_problem
@@ -18,13 +19,7 @@ def test_the_canonical_text_parses_back_to_itself(problem):
 
 @given(problems, problems, st.data())
 def test_changing_a_field_that_matters_changes_the_key(problem, donor, data):
-    *words, descriptor = problem.text.split()
-    change = data.draw(st.sampled_from(donor.text.split()[1:]))
-    ending = [change, descriptor] if change.startswith("--") else [change]
-    try:
-        changed = parse_problem(" ".join([*words, *ending]))
-    except InputError:  # a tag of another rank
-        return
+    changed = with_a_word_of(donor, problem, data)
 
     def effect(each):
         tensors = [(t.name, t.role, t.dtype, t.layout) for t in each.tensors]
