@@ -51,7 +51,7 @@ def test_a_written_table_reads_back():
         ("far=1", "far"),
         ("far=1", "far=1 far=0"),
         ("desc=", "dsc="),
-        ("sp50176", ""),
+        ("=ic64sp", "=sp"),
         ("=f32", "=f33"),
     ],
 )
@@ -76,3 +76,8 @@ def test_a_byte_order_mark_changes_nothing():
 def test_nhwc_desc_alone_gives_the_shape_of_a_channels_last_entry(old, new):
     text = "bnorm --tag=nhwc --flags=CH mb16ic64ih56"
     assert candidates(text, ENTRY.replace(old, new)) == candidates(text) != []
+
+
+def test_nhwc_desc_may_repeat_desc():
+    entry = ENTRY.replace("ic64sp50176", "mb16ic64ih56iw56")
+    assert candidates("bnorm --tag=nhwc --flags=CH mb16ic64ih56", entry)

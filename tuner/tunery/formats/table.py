@@ -87,12 +87,12 @@ def _entry(tokens: list[str]) -> TableEntry:
             raise InputError("key=value was expected", token)
         if fields.setdefault(key, value) != value:
             raise InputError("the key has two values; write one entry a line", token)
-    if fields.get("tag") in _CHANNELS_LAST and "nhwc_desc" in fields:
+    if fields.get("tag") in _CHANNELS_LAST and "sp" in fields.get("nhwc_desc", ""):
         fields |= {"tag": "axb", "desc": _points_as_minibatch(fields["nhwc_desc"])}
     if "desc" not in fields:
         raise InputError("the entry has no desc=, such as desc=mb16ic64ih56iw56", " ".join(tokens))
     descriptor = fields.pop("desc")
-    fields.pop("nhwc_desc", None)
+    fields.pop("nhwc_desc", None)  # otherwise it repeats desc
     hardware, implementation = fields.pop("hw", ""), fields.pop("impl", "")
     kind = kind_of(descriptor)
     options = {name: fields.pop(name) for name in problem_type(kind).option_names if name in fields}
