@@ -43,7 +43,7 @@ def random_inputs(problem, seed=0):
         else:
             spread = 40 if tensor.dtype.is_integer else 1
             inputs[tensor.name] = tensor.dtype.convert(rng.normal(0.3, spread, shape))
-    return {t.name: inputs[t.name] for t in problem.tensors if t.role is not Role.OUTPUT}
+    return {t.name: inputs[t.name] for t in problem.inputs}
 
 
 def scalars_of(problem):

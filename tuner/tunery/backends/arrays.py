@@ -46,6 +46,5 @@ def run_on_arrays(
         tensor.name: tensor.layout.unpack(
             backend.download(buffers[tensor.name]).view(tensor.dtype.numpy)
         )
-        for tensor in problem.tensors
-        if tensor.role is not Role.INPUT
+        for tensor in problem.outputs
     }

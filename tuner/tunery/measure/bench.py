@@ -13,7 +13,7 @@ from tunery.measure.statistics import summarize
 from tunery.measure.stopwatch import Stopwatch
 from tunery.measure.verifier import Verifier
 from tunery.plan import Plan
-from tunery.primitives.problem import Problem, Role
+from tunery.primitives.problem import Problem
 from tunery.records import Candidate, Status, Trial
 
 _LONGEST_REASON = 2000
@@ -40,11 +40,7 @@ class Bench:
         self._verifier = Verifier(instruments, problem)
         self._stopwatch = Stopwatch(instruments, problem, self._verifier.input_sets[-1])
         # A plan may skip inputs, as a strided convolution does, but it writes every output.
-        written = sum(
-            math.prod(each.layout.shape) * each.dtype.size
-            for each in problem.tensors
-            if each.role is not Role.INPUT
-        )
+        written = sum(math.prod(each.layout.shape) * each.dtype.size for each in problem.outputs)
         self._impossible_us = written / backend.device.peak_bandwidth_gbs / 1e3 / 2
 
     def floor_us(self) -> float:

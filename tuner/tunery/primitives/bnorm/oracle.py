@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tunery.primitives.bnorm.problem import BatchNorm
-from tunery.primitives.problem import Role
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -27,8 +26,7 @@ def compute(
     else:
         is_open = unpack_mask(problem, inputs["workspace"]) if problem.has_workspace else True
         results = _backward(problem, given, np.where(is_open, given["diff_dst"], 0), scalars["eps"])
-    outputs = (each for each in problem.tensors if each.role is not Role.INPUT)
-    return {each.name: results[each.name].reshape(each.layout.shape) for each in outputs}
+    return {each.name: results[each.name].reshape(each.layout.shape) for each in problem.outputs}
 
 
 def pack_mask(problem: BatchNorm, is_open: NDArray[np.bool_]) -> NDArray[np.uint8]:
