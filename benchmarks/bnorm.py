@@ -4,17 +4,22 @@ python -m benchmarks.bnorm [--budget SECONDS] [--table FILE]
 """
 
 import argparse
-import multiprocessing
-import os
 import sys
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
-from benchmarks.harness import Gpu, is_behind, report, time_calls, time_copy
+from benchmarks.harness import (
+    Gpu,
+    gpu_turn,
+    is_behind,
+    report,
+    time_calls,
+    time_copy,
+    time_in_parallel,
+)
 from tunery.formats.table import write_table
 from tunery.primitives import parse_problem
 from tunery.search.tuning import Request
@@ -84,20 +89,6 @@ def peer_arguments(problem):
     return torch.randn_like(src), src, scale, *eager_forward(src.normal_(), scale, shift)[1:]
 
 
-def share_gpu(lock):
-    """Peers compile in parallel processes, which take turns whenever they use the GPU."""
-    from torch._inductor.runtime.benchmarking import benchmarker
-
-    def alone(*args, measure=benchmarker.benchmark_gpu, **kwargs):
-        with lock:
-            return measure(*args, **kwargs)
-
-    global gpu_lock
-    gpu_lock, benchmarker.benchmark_gpu = lock, alone
-    torch._inductor.config.compile_threads = 1
-    torch.set_num_threads(1)
-
-
 def time_peers(text):
     problem = parse_problem(text)
     peers = (
@@ -106,11 +97,11 @@ def time_peers(text):
     eager, traced = map(with_relu, peers) if problem.has_relu else peers
     torch.compiler.reset()
     compiled = torch.compile(traced, mode="max-autotune-no-cudagraphs", dynamic=False)
-    with gpu_lock:
+    with gpu_turn():
         arguments = peer_arguments(problem)
         torch.cuda.synchronize()
     compiled(*arguments)
-    with gpu_lock:
+    with gpu_turn():
         times = [
             time_calls(
                 lambda peer=peer: partial(peer, *peer_arguments(problem)), problem.bytes_moved
@@ -131,10 +122,7 @@ def main():
     cases = [(options, shape) for options in (FUSED, *PLAIN) for shape in SHAPES]
     texts = [problem_text(*case) for case in cases]
 
-    context = multiprocessing.get_context("spawn")
-    cores = len(os.sched_getaffinity(0))
-    with ProcessPoolExecutor(cores, context, share_gpu, (context.RLock(),)) as pool:
-        peers = list(pool.map(time_peers, texts))
+    peers = time_in_parallel(time_peers, texts)
 
     gpu, rows, results, trials = Gpu(), [], [], {}
     print(

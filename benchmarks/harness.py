@@ -8,8 +8,9 @@ import math
 import multiprocessing
 import os
 import statistics
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from itertools import pairwise
 
@@ -32,6 +33,8 @@ ROTATED_BYTES = 160e6
 MOST_SETS = 256
 LEAST_CALLS = 8
 REPLAYS = 9
+
+_gpu_lock: AbstractContextManager = nullcontext()
 
 
 class Gpu:
@@ -66,6 +69,18 @@ class Gpu:
             return lambda: executable.run(bindings, _current_stream())
 
         return time_calls(make_call, problem.bytes_moved)
+
+
+def time_in_parallel(time_peers: Callable[[str], list[float]], texts: Sequence[str]) -> list:
+    """Peers compile in parallel processes, which hold `gpu_turn()` whenever they use the GPU."""
+    context = multiprocessing.get_context("spawn")
+    cores = min(len(os.sched_getaffinity(0)), len(texts))
+    with ProcessPoolExecutor(cores, context, _share_gpu, (context.RLock(),)) as pool:
+        return list(pool.map(time_peers, texts))
+
+
+def gpu_turn() -> AbstractContextManager:
+    return _gpu_lock
 
 
 def random_buffer(tensor: Tensor) -> torch.Tensor:
@@ -129,3 +144,16 @@ def is_behind(ours_us: float, peer_us: float) -> bool:
 
 def _current_stream() -> cupy.cuda.Stream:
     return cupy.cuda.Stream.from_external(torch.cuda.current_stream())
+
+
+def _share_gpu(lock: AbstractContextManager) -> None:
+    from torch._inductor.runtime.benchmarking import benchmarker
+
+    def alone(*args, measure=benchmarker.benchmark_gpu, **kwargs):
+        with lock:
+            return measure(*args, **kwargs)
+
+    global _gpu_lock
+    _gpu_lock, benchmarker.benchmark_gpu = lock, alone
+    torch._inductor.config.compile_threads = 1
+    torch.set_num_threads(1)

@@ -5,18 +5,22 @@ python -m benchmarks.reorder BENCHDNN_INPUTS [--budget SECONDS] [--table FILE]
 
 import argparse
 import math
-import multiprocessing
-import os
 import sys
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
-from benchmarks import bnorm
-from benchmarks.harness import Gpu, is_behind, report, time_calls, time_copy
+from benchmarks.harness import (
+    Gpu,
+    gpu_turn,
+    is_behind,
+    report,
+    time_calls,
+    time_copy,
+    time_in_parallel,
+)
 from benchmarks.reorder_cases import TRANSPOSES, traced
 from tunery.formats.table import write_table
 from tunery.primitives import parse_problem
@@ -44,11 +48,11 @@ def time_peers(text):
 
     torch.compiler.reset()
     compiled = torch.compile(eager, mode="max-autotune-no-cudagraphs", dynamic=False)
-    with bnorm.gpu_lock:
+    with gpu_turn():
         src = source()
         torch.cuda.synchronize()
     assert compiled(src).is_contiguous(memory_format=after)
-    with bnorm.gpu_lock:
+    with gpu_turn():
         return [
             time_calls(lambda peer=peer: partial(peer, source()), problem.bytes_moved)
             for peer in (eager, compiled)
@@ -62,10 +66,8 @@ def main():
     parser.add_argument("--table", type=Path, help="write the winners here, as a lookup table")
     arguments = parser.parse_args()
 
-    context = multiprocessing.get_context("spawn")
-    cores = min(len(os.sched_getaffinity(0)), len(TRANSPOSES))
-    with ProcessPoolExecutor(cores, context, bnorm.share_gpu, (context.RLock(),)) as pool:
-        peers = dict(zip(TRANSPOSES, pool.map(time_peers, map(str, TRANSPOSES)), strict=True))
+    peer_times = time_in_parallel(time_peers, [problem.text for problem in TRANSPOSES])
+    peers = dict(zip(TRANSPOSES, peer_times, strict=True))
 
     gpu, rows, results = Gpu(), [], []
     print(f"{gpu.device.model}, PyTorch {torch.__version__}")
