@@ -26,7 +26,7 @@ from pydantic import BaseModel
 from sqlalchemy import select
 
 from tests.service.harness import fill_store, layer, wait_for
-from tests.service.simulation import H100, SimulatedCluster, SimulatedWorker, node
+from tests.service.simulation import H100, ReplayingWorker, SimulatedCluster, node
 from tunery.formats import Entry
 from tunery.primitives import parse_problem
 from tunery_service.dispatch.dispatcher import Dispatcher
@@ -138,7 +138,7 @@ def wrk(http: httpx.Client, paths: Path) -> tuple[float, float]:
 def job_writing(url: str, http: httpx.Client) -> Iterator[None]:
     """Four simulated GPUs, each storing 50 trials and one result a second."""
     cluster = SimulatedCluster(
-        node("simulated", *[H100] * 4), make_worker=lambda: SimulatedWorker(50, 0.02)
+        node("simulated", *[H100] * 4), make_worker=lambda: ReplayingWorker(0.02)
     )
     with closing(Database(url)) as database:
         dispatcher = Dispatcher(database, cluster)
@@ -184,7 +184,7 @@ def rate(folder: Path) -> None:
                 )
 
         seeds = iter(range(100))
-        compare("from a cold start", problems, ROUNDS)
+        compare("idle", problems, ROUNDS)
         with job_writing(url, http):
             compare("while a job writes", problems, 2)
         compare("spelled another way", respelled, 2)

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
@@ -35,17 +35,18 @@ class Hit(NamedTuple):
 
 
 class Guess(NamedTuple):
-    """Any answer that took rendering. It holds while the store has not changed, and for a while
-    longer if its problem has not been tuned and no new kind of result has appeared."""
+    """Any answer that took rendering. It holds while the store has not changed, and after that
+    while its problem has not been tuned and no new kind of result has appeared."""
 
     body: bytes
     match: Match
+    query: Query
     key: str
     device: str
     device_id: int
     revision: int
     shelves: int
-    lasts_until: float
+    made_at: float
 
 
 class Lookups:
@@ -54,6 +55,7 @@ class Lookups:
         self._index = index
         self._hits: dict[bytes, Hit] = {}
         self._guesses: dict[bytes, Guess] = {}
+        self._aged: OrderedDict[bytes, Query] = OrderedDict()
         self._devices: dict[tuple[str | None, str | None], tuple[Device, int]] = {}
         self._misses: Counter[tuple[str, str]] = Counter()
         self._sightings: Sequence[Sighting] = ()
@@ -67,14 +69,17 @@ class Lookups:
             if index.answers[number] is stored and index.exact_on[number] == device_id:
                 self.counts[Match.EXACT] += 1
                 return body
-        elif (guess := self._guesses.get(request)) and (
-            guess.revision == index.revision
-            or (
-                time.monotonic() < guess.lasts_until
-                and guess.shelves == len(index.shelves)
-                and not index.find_key(guess.device_id, guess.key)
-            )
-        ):
+        elif guess := self._guesses.get(request):
+            if guess.revision != index.revision:
+                if guess.shelves != len(index.shelves) or index.find_key(
+                    guess.device_id, guess.key
+                ):
+                    return None
+                if (
+                    time.monotonic() > guess.made_at + _GUESS_LASTS_S
+                    and len(self._aged) < _MOST_GUESSES
+                ):
+                    self._aged[request] = guess.query
             self._count(guess)
             return guess.body
         return None
@@ -112,25 +117,17 @@ class Lookups:
             body := self.exact(query.problem, query.device, query.driver, request)
         ):
             return body
-        revision, shelves = self._index.revision, len(self._index.shelves)
-        device, device_id = self.device(query.device, query.driver)
-        result = look_up(query, self._index)
-        key = parse_problem(query.problem).key
-        lasts_until = time.monotonic() + _GUESS_LASTS_S
-        guess = Guess(
-            to_json(result).encode(),
-            result.match,
-            key,
-            device.name,
-            device_id,
-            revision,
-            shelves,
-            lasts_until,
-        )
-        self._hits.pop(request, None)
-        _remember(self._guesses, request, guess, _MOST_GUESSES)
+        guess = self._guess(query, request)
         self._count(guess)
         return guess.body
+
+    def renew_one(self) -> None:
+        """Work an old guess out again, as a nearer problem may have been tuned. One at a time,
+        they hold up no look-up for long."""
+        if self._aged:
+            request, query = self._aged.popitem(last=False)
+            self._guess(query, request)
+            self._aged.pop(request, None)
 
     def device(self, name: str | None, driver: str | None) -> tuple[Device, int]:
         """The description that a caller means, and its id, which is -1 if the store lacks it."""
@@ -170,6 +167,18 @@ class Lookups:
         with self._counting:
             taken, self._misses = self._misses, Counter()
         return taken
+
+    def _guess(self, query: Query, request: bytes) -> Guess:
+        assert not isinstance(query.device, Device)
+        seen = self._index.revision, len(self._index.shelves), time.monotonic()
+        device, device_id = self.device(query.device, query.driver)
+        result, key = look_up(query, self._index), parse_problem(query.problem).key
+        guess = Guess(
+            to_json(result).encode(), result.match, query, key, device.name, device_id, *seen
+        )
+        self._hits.pop(request, None)
+        _remember(self._guesses, request, guess, _MOST_GUESSES)
+        return guess
 
     def _count(self, guess: Guess) -> None:
         self.counts[guess.match] += 1

@@ -61,6 +61,7 @@ class Service:
         self._tending = Chore("tending the dispatcher", self.keeper.tend, 0.5)
         self._chores = [self._following, self._housekeeping, self._tending]
         if not settings.is_embedded:
+            self._chores.append(Chore("renewing guesses", self.lookups.renew_one, 0.1))
             self._chores.append(
                 Chore("auditing", lambda: self._audit.check_some(_AUDIT_BATCH), _AUDIT_S)
             )

@@ -94,8 +94,8 @@ class ReplayingWorker(SimulatedWorker):
     """Gives its first order's trials for every order. A real worker ranks and renders candidates
     on its own node's cores, which a benchmark on one machine can't spare."""
 
-    def __init__(self):
-        super().__init__(trials=50)
+    def __init__(self, trial_s=0.0):
+        super().__init__(50, trial_s)
         self._first = None
 
     def set_trial_s(self, seconds):

@@ -8,6 +8,7 @@ from tunery.client.jobs import JobRequest
 from tunery.primitives import parse_problem, primitive
 from tunery.records import Match
 from tunery.search.lookup import Query
+from tunery_service import lookups
 from tunery_service.store import audit, index, misses
 
 
@@ -23,6 +24,16 @@ def test_a_remembered_answer_gives_way_to_each_better_one(served):
     assert [best(served)["implementation"] for _ in range(2)] == ["reference"] * 2
     winner = served.tune(layer()).tasks[0].result
     assert (best(served)["match"], best(served)["digest"]) == ("exact", winner.digest)
+
+
+def test_a_guess_is_renewed_once_a_nearer_problem_is_tuned(served, monkeypatch):
+    monkeypatch.setattr(lookups, "_GUESS_LASTS_S", 0)
+    served.tune(layer(256), impl=["channels_last"])
+    far = best(served, layer(24))
+    near = served.tune(layer(16), impl=["channels_last"]).tasks[0].result
+    assert far["config"] != near.config
+    wait_for(lambda: best(served, layer(24)) != far)
+    assert best(served, layer(24))["match"] == "nearest"
 
 
 def test_every_spelling_gets_the_answer_that_rendering_would_give(served):
