@@ -153,4 +153,4 @@ def test_warming_prepares_what_primitive_then_returns(client):
 def test_making_a_client_loads_no_large_library():
     code = "import sys, tunery; tunery.Client(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"httpx", "pyopencl", "cupy", "torch", "sklearn"} & set(loaded)
+    assert not {"numpy", "httpx", "pyopencl", "cupy", "torch", "sklearn"} & set(loaded)

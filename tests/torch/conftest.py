@@ -15,6 +15,7 @@ def optimize(client, backend):
         options = {"client": client, "budget": 0, "only_faster": False, **options}
         return tunery.torch.optimize(model, example, **options)
 
+    torch.set_num_threads(1)  # idle ones spin, and take the cores from the OpenCL device
     torch.set_default_device(None if backend.device.backend == "opencl" else "cuda")
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         yield run

@@ -58,7 +58,7 @@ class Reference(Implementation[LayerNorm]):
 def _plan(
     problem: LayerNorm, device: Device, name: str, constants: Constants, groups: int, threads: int
 ) -> Plan:
-    shape = {"TYPE": problem.dtype, "ROWS": problem.rows, "COLUMNS": problem.columns}
+    shape: Constants = {"TYPE": problem.dtype, "ROWS": problem.rows, "COLUMNS": problem.columns}
     parameters = [
         reads("src", problem.dtype),
         reads("scale", "f32"),

@@ -96,24 +96,15 @@ def finish(y: Tensor, residual: Any, limit: float | None) -> Tensor:
     return y.relu_() if limit == inf else functional.hardtanh(y, 0.0, limit, inplace=True)
 
 
-def apply(
-    kernels: Kernels,
-    x: Tensor,
-    scale: Tensor | None,
-    shift: Tensor | None,
-    residual: Tensor | None,
-    mean: Tensor | None,
-    variance: Tensor | None,
-    momentum: float | None,
-) -> Tensor:
-    """With a momentum, `mean` and `variance` are updated. Without one, they are used if given."""
-    arguments = x, scale, shift, residual, mean, variance, momentum, kernels
+def apply(kernels: Kernels, *arguments: Any) -> Tensor:
+    """The arguments are those of `_forward`."""
     if "backward" not in kernels:
-        return _forward(*arguments)["dst"]
-    return _apply(*arguments)
+        return _forward(kernels, *arguments)["dst"]
+    return _apply(kernels, *arguments)
 
 
 def _forward(
+    kernels: Kernels,
     x: Tensor,
     scale: Tensor | None,
     shift: Tensor | None,
@@ -121,8 +112,8 @@ def _forward(
     mean: Tensor | None,
     variance: Tensor | None,
     momentum: float | None,
-    kernels: Kernels,
 ) -> dict[str, Tensor]:
+    """With a momentum, `mean` and `variance` are updated. Without one, they are used if given."""
     arguments: dict[str, Any] = {"src": x}
     if scale is not None:
         arguments["scale"] = scale
@@ -139,18 +130,9 @@ def _forward(
 
 class _BatchNorm(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any,
-        x: Tensor,
-        scale: Tensor | None,
-        shift: Tensor | None,
-        residual: Tensor | None,
-        mean: Tensor | None,
-        variance: Tensor | None,
-        momentum: float | None,
-        kernels: Kernels,
-    ) -> Tensor:
-        outputs = _forward(x, scale, shift, residual, mean, variance, momentum, kernels)
+    def forward(ctx: Any, kernels: Kernels, *arguments: Any) -> Tensor:
+        outputs = _forward(kernels, *arguments)
+        x, scale, _, _, mean, variance, _ = arguments
         statistics = outputs.get("mean", mean), outputs.get("variance", variance)
         ctx.save_for_backward(x, scale, *statistics, outputs.get("workspace"))
         ctx.kernel = kernels["backward"]
@@ -169,7 +151,7 @@ class _BatchNorm(torch.autograd.Function):
         else:
             found = ctx.kernel(arguments)
         names = "diff_src", "diff_scale", "diff_shift", "diff_src1"
-        return *[found.get(name) for name in names], None, None, None, None
+        return None, *[found.get(name) for name in names], None, None, None
 
 
 _apply = applier(_BatchNorm)

@@ -49,7 +49,7 @@ def applier(function: type[torch.autograd.Function]) -> Callable[..., Tensor]:
     """A function's `apply`. Outside a compiler it skips PyTorch's Python wrapper, which costs as
     much as a launch and serves only the transforms that never get this far."""
     classed: Any = function
-    direct = super(torch.autograd.Function, classed).apply  # type: ignore[misc]
+    direct = super(torch.autograd.Function, classed).apply
 
     def apply(*arguments: Any) -> Tensor:
         output: Tensor = (classed.apply if torch.compiler.is_compiling() else direct)(*arguments)
