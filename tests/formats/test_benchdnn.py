@@ -211,3 +211,7 @@ def test_a_strided_batch_norm_is_skipped():
 def test_counts_add_up_to_no_more_than_a_job_takes():
     workload = read_workload(['ic1n"*999999999" ic1'])
     assert (workload.entries[0].count, len(workload.notices)) == (999_999_999, 1)
+
+
+def test_a_skipped_problem_is_named_without_control_characters():
+    assert read_workload(["deconv ic3\x1b[2J"]).skipped[0].text == "deconv ic3[2J"

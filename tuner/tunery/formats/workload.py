@@ -185,7 +185,7 @@ class Tally:
                 uses.count = MAX_COUNT
                 self.add(Notice(f"counts that add up to more are read as {MAX_COUNT:,}"))
             for name in mention.names[: MAX_NAMES - len(uses.names)]:
-                uses.names["".join(filter(str.isprintable, name[:MAX_NAME_LENGTH]))] = None
+                uses.names[_printable(name[:MAX_NAME_LENGTH])] = None
 
     def _excuse(self, mention: Mention, error: InputError) -> None:
         """Raise the error, unless it comes from an override that suits only part of a log."""
@@ -197,9 +197,15 @@ class Tally:
         self._misfit = self._misfit or error
 
     def _skip(self, skipped: Skipped) -> None:
+        skipped = replace(skipped, text=_printable(skipped.text), reason=_printable(skipped.reason))
         is_new = (skipped.text, skipped.reason) not in self._skipped
         if is_new and len(self._skipped) >= MAX_NAMED_SKIPS:
             skipped = replace(skipped, text="other problems")
         key = skipped.text, skipped.reason
         first = self._skipped.get(key)
         self._skipped[key] = replace(first, count=first.count + skipped.count) if first else skipped
+
+
+def _printable(text: str) -> str:
+    """Input that is shown again mustn't steer a terminal."""
+    return text if text.isprintable() else "".join(filter(str.isprintable, text))
