@@ -5,6 +5,7 @@ import pytest
 from tunery.errors import DeviceError
 from tunery.measure.bench import Bench
 from tunery.measure.health import require_healthy
+from tunery.measure.instruments import Instruments
 from tunery.plan import Fill, Launch
 from tunery.primitives import parse_problem
 from tunery.records import Candidate, Status
@@ -69,6 +70,13 @@ def test_a_wrong_plan_is_named_and_the_next_is_not_blamed(subject, old, new, rea
     assert (trial.status, trial.time_us) == (Status.WRONG, None)
     assert reason in trial.reason
     assert bench.measure(candidate, plan).status is Status.OK
+
+
+def test_a_plan_is_wrong_even_where_the_count_of_its_errors_wraps(subject, monkeypatch):
+    bench, candidate, plan = subject
+    read = Instruments.read
+    monkeypatch.setattr(Instruments, "read", lambda self: [[0, first] for _, first in read(self)])
+    assert bench.measure(candidate, replace(plan, steps=plan.steps[:-1])).status is Status.WRONG
 
 
 def test_one_dropped_row_shows_among_a_million_in_a_low_precision(backend, compiler):

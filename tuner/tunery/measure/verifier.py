@@ -142,13 +142,14 @@ class Verifier:
         report = instruments.read()
 
         for slot, fault in faults.items():
-            if report[slot][0]:
+            if any(report[slot]):
                 for buffer in guarded.values():  # or the next plan would be blamed
                     self._backend.fill(buffer.whole, POISON)
                 return fault
         for slot, tensor in compared.items():
-            if report[slot][0]:
-                return self._describe(tensor, inputs, report[slot][0], ~report[slot][1] % 2**32)
+            count, first = report[slot]
+            if first:  # never 0 after a difference, whereas the count wraps at 2**32
+                return self._describe(tensor, inputs, count or 2**32, ~first % 2**32)
         return None
 
     def _compare(self, tensor: Tensor, inputs: InputSet) -> int:
@@ -165,7 +166,7 @@ class Verifier:
         for name, buffer in earlier.items():
             self._instruments.clear()
             slot = self._compare_bits(name, buffer)
-            if self._instruments.read()[slot][0]:
+            if any(self._instruments.read()[slot]):
                 return f"{name} has other bits, and the problem is deterministic"
         return None
 
