@@ -5,6 +5,7 @@ from tests.contract import run_plan
 from tests.primitives.conv.cases import assert_right, random_inputs
 from tunery.primitives import parse_problem
 from tunery.primitives.conv import PRIMITIVE
+from tunery.primitives.conv.implicit_gemm import ImplicitGemm
 from tunery.primitives.post_ops import BINARY, ELTWISE
 
 SHAPES = (
@@ -12,6 +13,7 @@ SHAPES = (
     "ic8ih10oc8oh4kh3",
     "g1ic64iw8oc17ow4kw3sw2pw1",
     "ic3oc5iw1kw3ow40pw30",
+    "ic3oc2ih19kh6sh3dh1ph2iw9kw2sw2",
 )
 OPTIONS = (
     "--dt=bf16 --stag=aBx16b --wtag=ABx8b4a --dtag=ABx2a8b --attr-post-ops=sum:0.5+logistic",
@@ -44,6 +46,13 @@ def test_the_reference_equals_the_oracle(backend, compiler, direction, shape):
 @pytest.mark.parametrize("options", OPTIONS)
 def test_types_layouts_and_attributes_equal_the_oracle(backend, compiler, options):
     check(backend, compiler, f"conv {options} mb3ic5oc7ih9kh3sh2ph1")
+
+
+def test_backward_data_of_a_kernel_as_large_as_its_input_is_quick(backend, compiler):
+    """Walking the taps of each input would take 10^10 steps here."""
+    text = "conv --dir=BWD_D mb2ic4oc1ih200kh200"
+    check(backend, compiler, text)
+    assert "padding" in ImplicitGemm().refusal(parse_problem(text), backend.device)
 
 
 def test_a_grouped_weights_scale_follows_the_output_channel(backend, compiler):

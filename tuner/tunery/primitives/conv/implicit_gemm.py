@@ -19,6 +19,8 @@ from tunery.records import Config
 
 _LONGEST_AXIS = 2**30
 _MOST_PHASES = 4096
+_MOST_WASTE = 256  # products for each one that counts, unless they are few anyway
+_FEW_PRODUCTS = 2**28
 _MOST_PARTIAL_BYTES = 2**28
 _MOST_STATIC_BYTES = 48 * 1024  # CUDA's limit for a shared array of fixed size
 _TILES = (8, 16, 32, 64, 128, 256)
@@ -92,6 +94,9 @@ class ImplicitGemm(Implementation[Conv]):
             return "an axis of its matrices is too long for 32-bit indices"
         if matrices.count > _MOST_PHASES * problem.geometry.groups:
             return f"the strides make more than {_MOST_PHASES} phases"
+        products = matrices.count * matrices.rows * matrices.columns * matrices.steps
+        if products > max(_FEW_PRODUCTS, _MOST_WASTE * problem.flops / 2):
+            return "nearly all of its products would be with padding"
         if not any(self.tilings(problem, device)):
             return "the device's work-groups are too small for a tile"
         return None

@@ -33,6 +33,8 @@ class Reference(Implementation[Conv]):
             return Plan()
         biases = shape.groups * shape.oc if problem.bias and problem.is_backward_weights else 0
         places = prod(shape.dst_shape[2:]) if problem.is_backward_weights else shape.taps
+        if problem.is_backward_data:
+            places = prod(min(each.kernel, each.output) for each in shape.windows)
         threads = min(256 if device.is_gpu else 16, device.max_threads)
         wanted = min(places, threads, _ITEMS_A_UNIT * device.compute_units // elements)
         lanes = 1 << max(wanted if device.is_gpu else min(wanted, 2), 1).bit_length() - 1

@@ -3,22 +3,26 @@
 // place they sum over channels or the minibatch, and add that to a compensated total. Backward for
 // weights takes the bias gradient's elements after the weights'.
 
-#if BACKWARD_WEIGHTS
-#define PLACES_H OH
-#define PLACES_W OW
-#define PLACES ((INDEX)OD * OH * OW)
+#if FORWARD
+#define PLACES_ON(axis) K##axis
+#elif BACKWARD_DATA
+#define PLACES_ON(axis) MIN(K##axis, O##axis)
 #else
-#define PLACES_H KH
-#define PLACES_W KW
-#define PLACES ((INDEX)KD * KH * KW)
+#define PLACES_ON(axis) O##axis
 #endif
+#define PLACES ((INDEX)PLACES_ON(D) * PLACES_ON(H) * PLACES_ON(W))
 
 #define INPUT_POSITION(axis, output, tap)                                                          \
   ((COORDINATE)(output)*S##axis - P##axis + (COORDINATE)(tap)*D##axis)
 
-// The output that reads an input at a tap, or -1.
-#define OUTPUT_POSITION(axis, input, tap)                                                          \
-  exact_quotient((COORDINATE)(input) + P##axis - (COORDINATE)(tap)*D##axis, S##axis)
+// Backward for data, a place is a tap or, where those are fewer, an output. The other one of the
+// pair that meets at an input follows from it, or is -1.
+#define PARTNER(input, padding, place, step, other_step)                                           \
+  exact_quotient((COORDINATE)(input) + (padding) - (COORDINATE)(place) * (step), other_step)
+#define OUTPUT_AT(axis, input, place)                                                              \
+  (O##axis < K##axis ? (COORDINATE)(place) : PARTNER(input, P##axis, place, D##axis, S##axis))
+#define TAP_AT(axis, input, place)                                                                 \
+  (O##axis < K##axis ? PARTNER(input, P##axis, place, S##axis, D##axis) : (COORDINATE)(place))
 
 INLINE COORDINATE exact_quotient(COORDINATE number, COORDINATE divisor) {
   return number % divisor ? -1 : number / divisor;
@@ -37,12 +41,14 @@ INLINE Number sum_at(PARAMETERS, INDEX at, INDEX d, INDEX h, INDEX w) {
   }
 #elif BACKWARD_DATA
   const INDEX n = RESULT_N(at), g = RESULT_C(at) / IC, ic = RESULT_C(at) % IC;
-  const COORDINATE z = OUTPUT_POSITION(D, RESULT_D(at), d), y = OUTPUT_POSITION(H, RESULT_H(at), h),
-                   x = OUTPUT_POSITION(W, RESULT_W(at), w);
+  const COORDINATE z = OUTPUT_AT(D, RESULT_D(at), d), kd = TAP_AT(D, RESULT_D(at), d);
+  const COORDINATE y = OUTPUT_AT(H, RESULT_H(at), h), kh = TAP_AT(H, RESULT_H(at), h);
+  const COORDINATE x = OUTPUT_AT(W, RESULT_W(at), w), kw = TAP_AT(W, RESULT_W(at), w);
   if (!(is_inside(z, OD) && is_inside(y, OH) && is_inside(x, OW))) return 0;
+  if (!(is_inside(kd, KD) && is_inside(kh, KH) && is_inside(kw, KW))) return 0;
   for (INDEX oc = 0; oc < OC; ++oc) {
     sum += DST_VALUE(dst[DST_AT(n, g * OC + oc, z, y, x)]) *
-           WEIGHTS_VALUE(weights[WEIGHTS_AT(g, oc, ic, d, h, w)]);
+           WEIGHTS_VALUE(weights[WEIGHTS_AT(g, oc, ic, kd, kh, kw)]);
   }
 #else
   if (at >= ELEMENTS) {
@@ -69,9 +75,9 @@ KERNEL {
 
   Number total = 0, lost = 0;
   for (INDEX place = THREAD_ID / width; is_real && place < PLACES; place += LANES) {
-    const INDEX row = place / PLACES_W;
+    const INDEX row = place / PLACES_ON(W);
     const Number term =
-        sum_at(ARGUMENTS, at, row / PLACES_H, row % PLACES_H, place % PLACES_W) - lost;
+        sum_at(ARGUMENTS, at, row / PLACES_ON(H), row % PLACES_ON(H), place % PLACES_ON(W)) - lost;
     const Number next = total + term;
     lost = next - total - term;
     total = next;
