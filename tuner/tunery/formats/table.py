@@ -80,7 +80,7 @@ def _shipped(name: str) -> dict[str, list[TableEntry]]:
 
 
 def _entry(tokens: list[str]) -> TableEntry:
-    fields = {}
+    fields: dict[str, str] = {}
     for token in tokens:
         key, equals, value = token.partition("=")
         if not (key and equals):
