@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import os
 import signal
 import socket
 import subprocess
@@ -16,7 +17,7 @@ from ray._raylet import GcsClient  # type: ignore[attr-defined]
 from ray.exceptions import AuthenticationError, RayError
 
 from tunery.errors import InputError, TuneryError
-from tunery_workers.ray_environment import TOKEN_VARIABLE
+from tunery_workers.ray_environment import CLUSTER_VARIABLE, TOKEN_VARIABLE
 
 # Tensors never pass through Ray, so its store of objects is near the least that it allows.
 OBJECT_STORE_BYTES = 100 * 2**20
@@ -98,4 +99,6 @@ if __name__ == "__main__":  # Ray's own command line, after the head's address
     from ray.scripts.scripts import cli
 
     route_through(sys.argv[1])
+    # For the processes that Ray starts. They are told the node's address, and must not seek it.
+    os.environ[CLUSTER_VARIABLE] = "0"
     cli(sys.argv[2:])

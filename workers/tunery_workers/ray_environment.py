@@ -16,6 +16,8 @@ from tunery.errors import InputError
 from tunery.home import home
 
 TOKEN_VARIABLE = "RAY_AUTH_TOKEN"
+# At 0, on any system, Ray takes loopback for its address and refuses to join a cluster.
+CLUSTER_VARIABLE = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 
 _SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -36,7 +38,7 @@ def ray_environment(*, is_private: bool) -> Iterator[Path]:
     A private Ray stays on loopback and has a token of its own.
     """
     if is_private:
-        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+        os.environ[CLUSTER_VARIABLE] = "0"
         os.environ[TOKEN_VARIABLE] = secrets.token_hex(32)
     else:
         require_token()

@@ -28,12 +28,12 @@ def test_a_remembered_answer_gives_way_to_each_better_one(served):
 
 def test_a_guess_is_renewed_once_a_nearer_problem_is_tuned(served, monkeypatch):
     monkeypatch.setattr(lookups, "_GUESS_LASTS_S", 0)
-    served.tune(layer(256), impl=["channels_last"])
-    far = best(served, layer(24))
-    near = served.tune(layer(16), impl=["channels_last"]).tasks[0].result
-    assert far["config"] != near.config
-    wait_for(lambda: best(served, layer(24)) != far)
-    assert best(served, layer(24))["match"] == "nearest"
+    served.tune(layer(2048, 56), impl=["channels_last"])
+    far = best(served, layer(72))
+    served.tune(layer(64), impl=["channels_last"])
+    near = best(served, layer(72), device="h100")  # another request, and so worked out afresh
+    assert near != far == best(served, layer(72))
+    wait_for(lambda: best(served, layer(72)) == near)
 
 
 def test_every_spelling_gets_the_answer_that_rendering_would_give(served):
