@@ -20,6 +20,7 @@ BASE = "bnorm --dir=FWD_D --dt=bf16 --tag=nhwc --flags=CHR mb32ic64ih56eps1e-5"
         ("ic8id4eps1e-5", (2, 8, 4, 4, 4)),
         ("mb4ic32iw9", (4, 32, 9)),
         ("mb4ic32", (4, 32)),
+        ("mb4ic32id0ih0iw9", (4, 32, 9)),
         ("mb1mb0ic3", (0, 3)),
     ],
 )

@@ -251,7 +251,7 @@ def _shape(pairs: Mapping[str, str], minibatch: str, descriptor: str) -> tuple[i
     sizes = {key: parse_size(value, key + value) for key, value in pairs.items()}
     if "ic" not in sizes:
         raise InputError("the channel count, ic, is missing", descriptor)
-    depth, height, width = (sizes.get(key) for key in _AXES)
+    depth, height, width = (sizes.get(key) or None for key in _AXES)  # 0 is an absent axis
     if depth is not None and (height is None) != (width is None):
         raise InputError("with id, give both ih and iw or neither", descriptor)
     height = depth if height is None else height
