@@ -14,7 +14,7 @@ Array = NDArray[Any]
 
 _erf = np.vectorize(math.erf, otypes=[np.float64])
 # Of the value, and then the constants or the operands.
-_FUNCTIONS: dict[str, Callable[..., Array]] = {
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "abs": np.abs,
     "clip": lambda v, a, b: np.where(v > b, b, np.maximum(v, a)),
     "elu": lambda v, a: np.where(v > 0, v, a * np.expm1(v)),

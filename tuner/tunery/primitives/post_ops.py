@@ -107,10 +107,10 @@ def split_items(text: str) -> list[str]:
 def parse_policy(text: str, rank: int, token: str) -> int:
     """A mask: bit n is set if there is one value for each index of dimension n."""
     if text.lower() in _POLICIES:
-        return _POLICIES[text.lower()] % 2**rank
+        return _POLICIES[text.lower()] % (1 << rank)
     if not text.isdigit():
         raise InputError(f"a policy is a mask or one of {', '.join(_POLICIES)}", token)
-    return parse_size(text, token) % 2**rank
+    return parse_size(text, token) % (1 << rank)
 
 
 def policy_text(mask: int) -> str:
