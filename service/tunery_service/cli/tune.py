@@ -126,11 +126,10 @@ def follow(source: "ServerSource", job: "Job", as_json: bool, *, cancels: bool) 
 
 def _read_table(path: Path) -> str:
     from tunery.formats.table import read_table
+    from tunery.formats.text import decoded, opened, whole_text
 
-    try:
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
-    except OSError as error:
-        raise InputError(error.strerror or "it can't be read", str(path)) from None
+    with opened(path) as stream:
+        text = whole_text(decoded(stream), str(path))
     read_table(text, str(path))  # here an error can name the file
     return text
 

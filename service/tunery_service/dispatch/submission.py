@@ -13,6 +13,7 @@ from tunery.device import Device
 from tunery.errors import DeviceError, InputError
 from tunery.formats import Entry, Workload
 from tunery.formats.table import TableEntry, read_table
+from tunery.records import config_text
 from tunery.search.choices import Choices, Selection
 from tunery.search.lookup import STORED, is_current
 from tunery.search.tuning import DEFAULT_BUDGET_S
@@ -78,7 +79,7 @@ def plan_job(
     if request.table is not None:
         for line in read_table(request.table, "table"):
             table.setdefault(line.problem.table_key, []).append(line)
-        notices.append(_matches(table, entries))
+        notices += _table_notices(table, entries, devices, _selection(request))
     items: list[Item] = []
     busy_s: defaultdict[str, float] = defaultdict(float)  # a model's back ends take turns
     for device in devices:
@@ -106,7 +107,7 @@ def _items(
     device: Device,
     table: dict[str, list[TableEntry]],
 ) -> Iterable[Item]:
-    selection = Selection(tuple(request.impl), tuple(request.skip_impl), request.experimental)
+    selection = _selection(request)
     terms = Terms(request.budget_s, request.total_budget_s, (), selection, request.force)
     keys = [entry.problem.key for entry in entries]
     records = find_records(connection, keys, device.name, device.driver)
@@ -154,10 +155,34 @@ def _expected_s(request: JobRequest, tasks: int, workers: int) -> float:
     return each_s * ceil(tasks / max(workers, 1))
 
 
-def _matches(table: dict[str, list[TableEntry]], entries: Sequence[Entry]) -> str:
-    keys = [entry.problem.table_key for entry in entries]
-    matched = sum(len(table.get(key, ())) for key in set(keys))
-    return (
-        f"{matched:,} of the table's {sum(map(len, table.values())):,} entries matched, "
-        f"on {sum(key in table for key in keys):,} of {len(keys):,} problems"
+def _selection(request: JobRequest) -> Selection:
+    return Selection(tuple(request.impl), tuple(request.skip_impl), request.experimental)
+
+
+def _table_notices(
+    table: dict[str, list[TableEntry]],
+    entries: Sequence[Entry],
+    devices: Sequence[Device],
+    selection: Selection,
+) -> Iterable[str]:
+    served = [entry.problem for entry in entries if entry.problem.table_key in table]
+    matched = [
+        (problem, line)
+        for key, problem in {each.table_key: each for each in served}.items()
+        for line in table[key]
+    ]
+    yield (
+        f"{len(matched):,} of the table's {sum(map(len, table.values())):,} entries matched, "
+        f"on {len(served):,} of {len(entries):,} problems"
     )
+    for device in devices:
+        unusable = [
+            line
+            for problem, line in matched
+            if not Choices(problem, device, selection).from_table([line])
+        ]
+        if unusable:
+            yield (
+                f"{len(unusable):,} of those gave no candidate on {device.name}: nothing that "
+                f"serves the problem there takes {config_text(unusable[0].config)}"
+            )

@@ -190,6 +190,11 @@ def test_a_table_is_tried_first_and_once(served):
     assert served.tune(layer(), table=table).tasks[0].already_tuned
 
 
+def test_a_table_entry_that_nothing_can_take_is_named(served):
+    job = served.tune(layer(), table="dt=bf16 tag=acdb flags=CH desc=mb8ic64ih14 icbb=32")
+    assert "1 of those gave no candidate" in job.notices[1] and "icbb=32" in job.notices[1]
+
+
 def test_a_search_starts_from_similar_problems_and_other_devices(sqlite_url):
     with serving(sqlite_url, SimulatedCluster(node("a", H100, MI300))) as served:
         elsewhere = served.tune(layer(72), devices=["amd"]).tasks[0]
