@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tunery.primitives import parse_problem
-from tunery.primitives.problem import Role, Tensor
+from tunery.primitives.problem import Tensor
 from tunery.records import Result
 
 _PYTHON = """\
@@ -45,7 +45,7 @@ def snippets_for(result: Result, server: str) -> list[Snippet]:
 
 def _python(result: Result, server: str) -> str:
     problem = parse_problem(result.problem)
-    inputs = [each for each in problem.tensors if each.role is not Role.OUTPUT]
+    inputs = problem.inputs
     arguments = [f"{each.name}=np.ones({each.layout.shape}, {_dtype(each)})," for each in inputs]
     arguments += [
         f"{each.name}=1,  # the problem leaves this value to the caller"
