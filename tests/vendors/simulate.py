@@ -2,6 +2,7 @@
 Oclgrind reports: `oclgrind --data-races python -m tests.vendors.simulate KIND [PROBLEM]...`."""
 
 import sys
+from concurrent.futures import wait
 from pathlib import Path
 
 import numpy as np
@@ -26,12 +27,14 @@ def faulty(device):
 
 def main(kind, *texts):
     backend = open_backend(find_local("Oclgrind Simulator"))
-    compiler = Compiler(backend)
+    compiler = Compiler(backend, width=1)
     device = backend.device
     for problem, name, plan in (
         [faulty(device)] if kind == "faulty" else samples(device, kind, texts)
     ):
         print(f"{MARK}{name} on {problem.text}", file=sys.stderr, flush=True)
+        # Oclgrind can crash when one thread builds while another builds or loads.
+        wait([compiler.submit(kernel) for kernel in plan.kernels])
         inputs = {t.name: np.ones(t.layout.shape, t.dtype.numpy) for t in problem.tensors}
         run_plan(backend, compiler, problem, plan, inputs, {s.name: 1 for s in problem.scalars})
 
