@@ -36,7 +36,7 @@ class Hit(NamedTuple):
 
 class Guess(NamedTuple):
     """Any answer that took rendering. It holds while the store has not changed, and after that
-    while its problem has not been tuned and no new kind of result has appeared."""
+    until its problem is tuned or, if it had no neighbour, a new kind of result appears."""
 
     body: bytes
     match: Match
@@ -71,9 +71,8 @@ class Lookups:
                 return body
         elif guess := self._guesses.get(request):
             if guess.revision != index.revision:
-                if guess.shelves != len(index.shelves) or index.find_key(
-                    guess.device_id, guess.key
-                ):
+                may_have_kin = guess.match is Match.DEFAULT and guess.shelves != len(index.shelves)
+                if may_have_kin or index.find_key(guess.device_id, guess.key):
                     return None
                 if (
                     time.monotonic() > guess.made_at + _GUESS_LASTS_S
