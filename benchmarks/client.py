@@ -19,7 +19,7 @@ from tunery.backends.arrays import scalar_bindings
 from tunery.backends.compiler import Compiler
 from tunery.backends.executor import Executable
 from tunery.client.calls.device import Form, form_of
-from tunery.primitives.problem import Role, Tensor
+from tunery.primitives.problem import Tensor
 
 PROBLEMS = (
     "reorder --stag=nchw --dtag=nhwc 2x64x8x8",
@@ -78,7 +78,7 @@ def time_calls(primitive: CompiledPrimitive, backend: Any) -> None:
     print(f"{problem}\n  {len(problem.tensors)} tensors; the launches alone take {bare_us:.1f} µs")
     for library, make, wait in array_makers(backend):
         every = {each.name: make(each, form_of(each)) for each in problem.tensors}
-        inputs = {t.name: every[t.name] for t in problem.tensors if t.role is not Role.OUTPUT}
+        inputs = {each.name: every[each.name] for each in problem.inputs}
         passed_us, allocated_us = (
             median_us(partial(primitive, **arguments), 100, wait) - bare_us
             for arguments in (every, inputs)

@@ -13,7 +13,6 @@ from tests.client.arrays import CASES, KINDS, PROBLEMS, Arrays
 from tunery import Client, InputError, Match, parse_problem
 from tunery.formats.workload import Entry
 from tunery.home import home
-from tunery.primitives.problem import Role
 
 RUN_PLAN = Path(__file__).parents[2] / "examples" / "c" / "run_plan.c"
 
@@ -116,7 +115,6 @@ def test_the_c_example_runs_fetched_plans(url, backend, tmp_path):
             each.name: each.layout.unpack(
                 np.fromfile(tmp_path / f"{each.name}.bin", each.dtype.numpy)
             )
-            for each in problem.tensors
-            if each.role is not Role.INPUT
+            for each in problem.outputs
         }
         CASES[problem.kind].assert_right(problem, inputs, outputs)

@@ -14,7 +14,7 @@ from tunery.client.calls.host import HostCall
 from tunery.client.calls.signature import Arguments, Signature
 from tunery.device import LocalDevice
 from tunery.errors import InputError
-from tunery.primitives.problem import Problem, Role
+from tunery.primitives.problem import Problem
 from tunery.records import Result
 
 Call = Callable[[Arguments], dict[str, Any]]
@@ -43,7 +43,7 @@ class CompiledPrimitive:
         self._local, self._backend, self._compiler = local, backend, compiler
         self._executable = executable
         self._signature = Signature(problem)
-        self._first = min(problem.tensors, key=lambda each: each.role is Role.OUTPUT).name
+        self._first = (problem.inputs or problem.outputs)[0].name
         self._calls: dict[object, Call] = {}
         self._adding = threading.Lock()
 

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from tunery.dtypes import DataType
 from tunery.primitives import parse_problem
-from tunery.primitives.problem import Role
 from tunery.torch.kernel import Kernel, empty
 
 TYPES = {torch.float32: DataType.F32, torch.bfloat16: DataType.BF16, torch.float16: DataType.F16}
@@ -40,8 +39,8 @@ class Part(ABC):
         return {
             each.name: empty(each, self.device).uniform_(0.5, 1.5, generator=generator)
             for _, text in self.problems
-            for each in parse_problem(text).tensors
-            if each.role is not Role.OUTPUT and not each.dtype.is_integer
+            for each in parse_problem(text).inputs
+            if not each.dtype.is_integer
         }
 
 

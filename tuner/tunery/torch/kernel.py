@@ -22,8 +22,8 @@ class Kernel:
         self.primitive = primitive
         problem = primitive.problem
         self._text = problem.text
-        self._inputs = [each.name for each in problem.tensors if each.role is not Role.OUTPUT]
-        self._outputs = [each.name for each in problem.tensors if each.role is not Role.INPUT]
+        self._inputs = [each.name for each in problem.inputs]
+        self._outputs = [each.name for each in problem.outputs]
         self._open = [each.name for each in problem.scalars if each.value is None]
         _PRIMITIVES.setdefault((self._text, device), []).append(primitive)
 
@@ -91,5 +91,4 @@ def _run(problem: str, tensors: Sequence[Tensor], values: Sequence[float]) -> li
 
 @_run.register_fake
 def _outputs_of(problem: str, tensors: Sequence[Tensor], values: Sequence[float]) -> list[Tensor]:
-    outputs = (each for each in parse_problem(problem).tensors if each.role is not Role.INPUT)
-    return [empty(each, tensors[0].device) for each in outputs]
+    return [empty(each, tensors[0].device) for each in parse_problem(problem).outputs]

@@ -20,7 +20,6 @@ class Signature:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self.tensors = problem.tensors
-        self.outputs = tuple(each.name for each in self.tensors if each.role is not Role.INPUT)
         self._sizes = [each.nbytes for each in self.tensors]
         self._scalars = [each.name for each in problem.scalars]
         self._names = frozenset([*(each.name for each in self.tensors), *self._scalars])
@@ -44,10 +43,10 @@ class Signature:
         return converted
 
     def refuse(self, cause: str, name: str) -> NoReturn:
-        takes = [each.name for each in self.tensors if each.role is not Role.OUTPUT]
+        takes, gives = ([t.name for t in ts] for ts in (self.problem.inputs, self.problem.outputs))
         raise InputError(
             f"{cause}. `{self.problem.text}` takes {', '.join([*takes, *self._scalars])}, "
-            f"and gives {', '.join(self.outputs)}",
+            f"and gives {', '.join(gives)}",
             name,
         )
 
