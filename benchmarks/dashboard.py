@@ -11,10 +11,12 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from statistics import median
 from tempfile import TemporaryDirectory
+from threading import Thread
 
-from playwright.sync_api import Browser
+from playwright.sync_api import Browser, Page
 
 from tests.service.dashboard.browser import chromium
 from tests.service.harness import fill_store, layer, serving
@@ -26,6 +28,7 @@ from tunery_service.store.database import Database
 
 CONV = "conv --dt=bf16 --stag=nhwc --dtag=nhwc mb32ic256oc256ih14kh3ph1"
 TRIALS = 200
+EMPTY = b'<!doctype html><main aria-busy="false"><h1>Empty</h1></main>'
 
 # Gives the times, since `start`, of the first frame with the page's content and of the first
 # with nothing left to load or draw.
@@ -89,16 +92,48 @@ def served_apart(url: str) -> Iterator[str]:
             process.terminate()
 
 
-def time_page(browser: Browser, server: str, fragment: str) -> list[float]:
-    """Usable and complete: first with an empty cache, then by a link from another page."""
+@contextmanager
+def first_visit(browser: Browser, address: str) -> Iterator[Page]:
     with browser.new_context(viewport={"width": 1360, "height": 900}) as context:
         context.add_init_script(WATCH)
         page = context.new_page()
         page.wait_for_timeout(500)  # for the browser to finish opening its window
-        page.goto(f"{server}/#{fragment}", wait_until="commit")
+        page.goto(address, wait_until="commit")
+        yield page
+
+
+@contextmanager
+def empty_page() -> Iterator[str]:
+    """The address of the least that counts as usable, which times the browser alone."""
+
+    class Empty(BaseHTTPRequestHandler):
+        def do_GET(self) -> None:
+            self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Type: text/html\r\n\r\n" + EMPTY)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Empty) as server:
+        Thread(target=server.serve_forever).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+def time_floor(browser: Browser, address: str) -> list[float]:
+    with first_visit(browser, address) as page:
+        return page.evaluate("firstLoad")
+
+
+def time_page(browser: Browser, server: str, fragment: str) -> list[float]:
+    """Usable and complete: first with an empty cache, then by a link from another page."""
+    with first_visit(browser, f"{server}/#{fragment}") as page:
         cold = page.evaluate("firstLoad")
         page.evaluate(FOLLOW_LINK, "/jobs/new" if fragment == "/jobs" else "/jobs")
         return cold + page.evaluate(FOLLOW_LINK, fragment)
+
+
+def print_row(name: str, rounds: list[list[float]]) -> None:
+    cells = (f"{median(t):.0f} ({max(t):.0f})" for t in zip(*rounds, strict=True))
+    print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
 def main() -> None:
@@ -109,13 +144,13 @@ def main() -> None:
     with TemporaryDirectory() as folder:
         url = f"sqlite:///{folder}/store.db"
         pages = prepare(url, options.results)
-        with served_apart(url) as server, chromium() as browser:
+        with served_apart(url) as server, empty_page() as empty, chromium() as browser:
             print("| Page | First visit: usable | complete | By a link: usable | complete |")
             print("|---|--:|--:|--:|--:|")
+            print_row("An empty page", [time_floor(browser, empty) for _ in range(options.rounds)])
             for name, fragment in pages.items():
                 rounds = [time_page(browser, server, fragment) for _ in range(options.rounds)]
-                cells = (f"{median(t):.0f} ({max(t):.0f})" for t in zip(*rounds, strict=True))
-                print(f"| {name} | {' | '.join(cells)} |", flush=True)
+                print_row(name, rounds)
 
 
 if __name__ == "__main__":

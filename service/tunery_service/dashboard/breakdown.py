@@ -1,13 +1,21 @@
-"""Where a job's workload spends its time. A job can have far more tasks than a page can show."""
+"""Where a job's workload spends its time.
 
-from collections import defaultdict
+A job can have far more tasks than a page can show, so the database sums and picks them.
+"""
+
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Any
 
-from tunery.client.jobs import Job, JobState, Task
+from sqlalchemy import JSON, Connection, Row, Select, Text, case, cast, func, select, type_coerce
+
+from tunery.client.jobs import JobState, Task
 from tunery.device import Device
 from tunery.primitives import parse_problem
-from tunery.records import Result
+from tunery_service.errors import NotFound
+from tunery_service.store.database import storable
+from tunery_service.store.jobs import _STATE, _task
+from tunery_service.store.tables import job_tasks, jobs, tasks
 
 MOST_LISTED = 200
 
@@ -52,39 +60,66 @@ class Breakdown:
     untuned: list[Task]  # queued or cancelled
 
 
-def break_down(job: Job, describe: Callable[[str, str], Device]) -> Breakdown:
-    """`describe` gives the device that has a name and a driver."""
-    timed = defaultdict(list)
-    for task in job.tasks:
-        if task.result:
-            timed[task.device, task.result.driver].append((task, _times(task.result, task.count)))
+# PostgreSQL needs the cast, and SQLite would make a number of the text.
+_ANSWER = type_coerce(cast(tasks.c.answer, JSON().with_variant(Text, "sqlite")), JSON)
+_DRIVER = _ANSWER["driver"].as_string()
+_TUNED, _DEFAULT, _FLOOR = (
+    job_tasks.c.uses * func.coalesce(_ANSWER[name].as_float(), 0.0)
+    for name in ("time_us", "default_time_us", "floor_us")
+)
+_TIMES = (
+    # Where the untuned choice failed, no gain is claimed.
+    case((_DEFAULT > 0, _DEFAULT), else_=_TUNED).label("untuned_us"),
+    _TUNED.label("tuned_us"),
+    _FLOOR.label("floor_us"),
+    case((_TUNED > _FLOOR, _TUNED - _FLOOR), else_=0.0).label("lost_us"),
+)
 
-    def tasks_in(*states: JobState) -> list[Task]:
-        return [task for task in job.tasks if task.state in states]
+
+def break_down(
+    connection: Connection, job_id: str, describe: Callable[[str, str], Device]
+) -> Breakdown:
+    """`describe` gives the device that has a name and a driver."""
+    if connection.scalar(select(jobs.c.id).where(jobs.c.id == storable(job_id))) is None:
+        raise NotFound("no such job", job_id)
+    own = select().join_from(job_tasks, tasks).where(job_tasks.c.job_id == job_id)
+    done = own.where(_STATE.in_([JobState.DONE]))
+    sums = (func.sum(each).label(each.name) for each in _TIMES)
+    totals = done.add_columns(
+        tasks.c.device, _DRIVER.label("timed_on"), func.count().label("problems"), *sums
+    ).group_by(tasks.c.device, "timed_on")
+
+    def target(total: Row[Any]) -> Target:
+        device = describe(total.device, total.timed_on)
+        timed = done.where(tasks.c.device == total.device, _DRIVER.in_([total.timed_on]))
+        heaviest = _first_rows(connection, timed.add_columns(*_TIMES).order_by(_TUNED.desc()))
+        layers = [_layer(row, device) for row in heaviest]
+        return Target(
+            device.name, device.driver, device.bandwidth_gbs, total.problems, _times(total), layers
+        )
+
+    def listed(condition: Any) -> list[Task]:
+        return list(map(_task, _first_rows(connection, own.where(condition))))
 
     return Breakdown(
-        [_target(describe(*where), timed[where]) for where in sorted(timed)],
-        tasks_in(JobState.FAILED)[:MOST_LISTED],
-        [task for task in job.tasks if task.faults][:MOST_LISTED],
-        tasks_in(JobState.QUEUED, JobState.CANCELLED)[:MOST_LISTED],
+        list(map(target, sorted(connection.execute(totals)))),
+        listed(_STATE.in_([JobState.FAILED])),
+        listed(tasks.c.faults != "[]"),
+        listed(_STATE.in_([JobState.QUEUED, JobState.CANCELLED])),
     )
 
 
-def _times(result: Result, count: int) -> Times:
-    tuned_us, floor_us = count * (result.time_us or 0), count * result.floor_us
-    # Where the untuned choice failed, no gain is claimed.
-    untuned_us = count * (result.default_time_us or 0) or tuned_us
-    return Times(untuned_us, tuned_us, floor_us, max(tuned_us - floor_us, 0))
+def _first_rows(connection: Connection, chosen: Select[Any]) -> Sequence[Row[Any]]:
+    asked = job_tasks.c.problem.label("asked"), job_tasks.c.names, job_tasks.c.uses
+    whole = chosen.add_columns(tasks, *asked, _STATE)
+    return connection.execute(whole.order_by(job_tasks.c.position).limit(MOST_LISTED)).all()
 
 
-def _target(device: Device, timed: Sequence[tuple[Task, Times]]) -> Target:
-    total = Times(*map(sum, zip(*(vars(times).values() for _, times in timed), strict=True)))
-    heaviest = sorted(timed, key=lambda pair: -pair[1].tuned_us)[:MOST_LISTED]
-    layers = [_layer(task, times, device) for task, times in heaviest]
-    return Target(device.name, device.driver, device.bandwidth_gbs, len(timed), total, layers)
+def _times(row: Row[Any]) -> Times:
+    return Times(*(getattr(row, each.name) for each in fields(Times)))
 
 
-def _layer(task: Task, times: Times, device: Device) -> Layer:
-    problem = parse_problem(task.problem)
+def _layer(row: Row[Any], device: Device) -> Layer:
+    problem = parse_problem(row.asked)
     peak_gflops = problem.flops / problem.arithmetic_us(device) / 1e3 if problem.flops else None
-    return Layer(task, times, problem.flops, problem.bytes_moved, peak_gflops)
+    return Layer(_task(row), _times(row), problem.flops, problem.bytes_moved, peak_gflops)

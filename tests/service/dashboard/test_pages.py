@@ -85,6 +85,23 @@ def test_a_file_is_submitted_watched_filtered_opened_and_exported(visit, fleet):
     assert (row["problem"], float(row["time_us"])) == (best["problem"], best["time_us"])
 
 
+def test_numbers_are_written_as_the_browser_would_write_them(visit, tuned):
+    written = visit(tuned[0], "/jobs").evaluate(
+        """async () => {
+            const { count, number, time } = await import("/static/units.js");
+            const usual = (value, options) => value.toLocaleString("en", options);
+            const few = { maximumSignificantDigits: 3 };
+            const three = { ...few, minimumSignificantDigits: 3 };
+            return [
+                ...[0, 999, 1000, 1234567].map((n) => [count(n), usual(n)]),
+                ...[0.0001234, 1.5, 99.96, 1023, 45678].map((n) => [number(n), usual(n, few)]),
+                ...[1, 12.34, 99.96].map((n) => [time(n), usual(n, three) + '\\xa0µs']),
+            ];
+        }"""
+    )
+    assert [ours for ours, _ in written] == [usual for _, usual in written]
+
+
 def test_a_running_job_is_cancelled(visit, fleet):
     served, may_end = fleet
     may_end.clear()
@@ -191,6 +208,7 @@ def test_a_miss_on_the_overview_is_tuned_in_two_clicks(visit, fleet):
     page.get_by_role("button", name="Submit job").click()
     expect(page).to_have_title("Job done · Tunery")
     assert [each["device"] for each in served.get("/v1/results")["results"]] == [MI300.name]
+    settle(page)  # or the service would stop under its last requests
 
 
 def test_every_page_fits_a_phone_and_follows_the_colour_scheme(visit, tuned):

@@ -8,10 +8,16 @@ import pytest
 import tunery
 from tests.service.harness import layer
 from tests.service.simulation import H100
-from tunery.client.jobs import Job, JobState, Task
+from tunery.client.jobs import JobState
+from tunery.formats import Entry
+from tunery.primitives import parse_problem
 from tunery.records import Match, Result
 from tunery_service.dashboard.breakdown import MOST_LISTED, Times, break_down
 from tunery_service.dashboard.snippets import snippets_for
+from tunery_service.store.database import to_json
+from tunery_service.store.jobs import Item, NewJob, create_job, load_job
+from tunery_service.store.queue import Terms
+from tunery_service.store.tables import tasks
 
 
 def result(problem, device=H100.name, time_us=4.0, default_time_us=6.0, **fields):
@@ -21,15 +27,25 @@ def result(problem, device=H100.name, time_us=4.0, default_time_us=6.0, **fields
 
 
 def done(count=1, **fields):
-    found = result(layer(), **fields)
-    return Task(
-        1, layer(), (), count, H100.name, JobState.DONE, False, None, 0, None, (), None, found, 1
-    )
+    return count, {"state": JobState.DONE, "answer": to_json(result(layer(), **fields))}
 
 
-def broken_down(*tasks):
-    job = Job("job", JobState.DONE, 0.0, 0, {}, 0.0, (), tasks)
-    return break_down(job, lambda name, driver: replace(H100, driver=driver))
+@pytest.fixture
+def broken_down(database):
+    """Takes each task's count, and what its row is to hold."""
+
+    def of(*wanted):
+        items = [
+            Item(Entry(parse_problem(layer(8 + place)), count), H100, Terms())
+            for place, (count, _) in enumerate(wanted)
+        ]
+        with database.write() as connection:
+            job_id = create_job(connection, NewJob(items), "owner")
+            for task, (_, row) in zip(load_job(connection, job_id).tasks, wanted, strict=True):
+                connection.execute(tasks.update().where(tasks.c.id == task.id).values(row))
+            return break_down(connection, job_id, lambda _, driver: replace(H100, driver=driver))
+
+    return of
 
 
 def test_pages_may_load_only_the_services_own_files(served):
@@ -43,21 +59,40 @@ def test_pages_may_load_only_the_services_own_files(served):
     assert served.http.get("/static/%2e%2e/routes.py").status_code == 404
 
 
-def test_times_are_weighted_and_claim_no_gain_or_slack_that_was_not_measured():
+def test_a_file_is_sent_again_only_if_the_browser_holds_another(served):
+    tag = served.http.get("/static/styles.css").headers["ETag"]
+    for path, status in (("/static/styles.css", 304), ("/static/app.js", 200)):
+        assert served.http.get(path, headers={"If-None-Match": tag}).status_code == status
+
+
+def test_times_are_weighted_and_claim_no_gain_or_slack_that_was_not_measured(broken_down):
     [target] = broken_down(done(count=10), done(time_us=2.0, default_time_us=None)).targets
     assert target.times == Times(untuned_us=62.0, tuned_us=42.0, floor_us=33.0, lost_us=10.0)
 
 
-def test_a_workload_is_summed_apart_for_each_driver():
+def test_a_workload_is_summed_apart_for_each_driver(broken_down):
     targets = broken_down(done(driver="1"), done(driver="2", time_us=5.0)).targets
     assert [(each.driver, each.times.tuned_us) for each in targets] == [("1", 4.0), ("2", 5.0)]
 
 
-def test_a_large_job_lists_its_heaviest_layers_and_sums_them_all():
+def test_a_large_job_lists_its_heaviest_layers_and_sums_them_all(broken_down):
     counts = range(1, MOST_LISTED + 51)
     [target] = broken_down(*map(done, counts)).targets
     assert [each.task.count for each in target.layers] == list(counts[::-1][:MOST_LISTED])
     assert target.times.tuned_us == 4.0 * sum(counts)
+
+
+def test_the_first_failed_faulted_and_untuned_tasks_are_listed_in_order(broken_down):
+    failed = 1, {"state": JobState.FAILED, "faults": '["hung"]'}
+    queued = [(count, {"state": JobState.QUEUED}) for count in range(3, MOST_LISTED + 9)]
+    found = broken_down(failed, (2, {"state": JobState.CANCELLED}), *queued)
+    assert found.targets == []
+    assert [each.faults for each in found.failed + found.faulted] == [("hung",)] * 2
+    assert [each.count for each in found.untuned] == list(range(2, MOST_LISTED + 2))
+
+
+def test_an_unknown_job_has_no_breakdown(served):
+    assert served.http.get("/dashboard/jobs/none").status_code == 404
 
 
 @pytest.mark.parametrize(

@@ -1,16 +1,8 @@
 // Opens the page that the URL's fragment names. All of a page's state is in that fragment.
 
 import { html, nothing, render } from "./vendor/lit-html/lit-html.js";
+import { address } from "./routes.js";
 import { empty, failure, link, loading } from "./widgets.js";
-
-const ROUTES = [
-  { path: /^\/?$/, module: "overview", section: "overview" },
-  { path: /^\/results$/, module: "results", section: "results" },
-  { path: /^\/results\/(\d+)$/, module: "result", section: "results" },
-  { path: /^\/jobs$/, module: "jobs", section: "jobs" },
-  { path: /^\/jobs\/new$/, module: "new-job" },
-  { path: /^\/jobs\/(\w+)$/, module: "job", section: "jobs" },
-];
 
 const main = document.querySelector("main");
 let visit = new AbortController();
@@ -59,17 +51,10 @@ class Page {
   }
 }
 
-function address() {
-  const [, path, search] = location.hash.match(/^#?([^?]*)\??(.*)$/);
-  return { path, query: Object.fromEntries(new URLSearchParams(search)) };
-}
-
 async function openPage() {
   visit.abort();
   visit = new AbortController();
-  const { path, query } = address();
-  const route = ROUTES.find((each) => each.path.test(path));
-
+  const { path, route, query } = address();
   const page = new Page(path, route?.path.exec(path)[1], query, visit.signal);
 
   for (const tab of document.querySelectorAll("#top nav a")) {
