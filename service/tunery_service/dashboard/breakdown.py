@@ -14,7 +14,7 @@ from tunery.device import Device
 from tunery.primitives import parse_problem
 from tunery_service.errors import NotFound
 from tunery_service.store.database import storable
-from tunery_service.store.jobs import _STATE, _task
+from tunery_service.store.jobs import TASK_STATE, task_of
 from tunery_service.store.tables import job_tasks, jobs, tasks
 
 MOST_LISTED = 200
@@ -83,7 +83,7 @@ def break_down(
     if connection.scalar(select(jobs.c.id).where(jobs.c.id == storable(job_id))) is None:
         raise NotFound("no such job", job_id)
     own = select().join_from(job_tasks, tasks).where(job_tasks.c.job_id == job_id)
-    done = own.where(_STATE.in_([JobState.DONE]))
+    done = own.where(TASK_STATE.in_([JobState.DONE]))
     sums = (func.sum(each).label(each.name) for each in _TIMES)
     totals = done.add_columns(
         tasks.c.device, _DRIVER.label("timed_on"), func.count().label("problems"), *sums
@@ -103,15 +103,15 @@ def break_down(
 
     return Breakdown(
         list(map(target, sorted(connection.execute(totals)))),
-        listed(_STATE.in_([JobState.FAILED])),
+        listed(TASK_STATE.in_([JobState.FAILED])),
         listed(tasks.c.faults != "[]"),
-        listed(_STATE.in_([JobState.QUEUED, JobState.CANCELLED])),
+        listed(TASK_STATE.in_([JobState.QUEUED, JobState.CANCELLED])),
     )
 
 
 def _first_rows(connection: Connection, chosen: Select[Any]) -> Sequence[Row[Any]]:
     asked = job_tasks.c.problem.label("asked"), job_tasks.c.names, job_tasks.c.uses
-    whole = chosen.add_columns(tasks, *asked, _STATE)
+    whole = chosen.add_columns(tasks, *asked, TASK_STATE)
     return connection.execute(whole.order_by(job_tasks.c.position).limit(MOST_LISTED)).all()
 
 
@@ -122,4 +122,4 @@ def _times(row: Row[Any]) -> Times:
 def _layer(row: Row[Any], device: Device) -> Layer:
     problem = parse_problem(row.asked)
     peak_gflops = problem.flops / problem.arithmetic_us(device) / 1e3 if problem.flops else None
-    return Layer(_task(row), _times(row), problem.flops, problem.bytes_moved, peak_gflops)
+    return Layer(task_of(row), _times(row), problem.flops, problem.bytes_moved, peak_gflops)

@@ -22,7 +22,7 @@ from tunery_service.store.tables import job_tasks, jobs, tasks
 Detail = Literal["all", "running", "none"]
 
 # A task that goes on for another job is still cancelled for this one.
-_STATE = case((job_tasks.c.is_cancelled, JobState.CANCELLED.value), else_=tasks.c.state).label(
+TASK_STATE = case((job_tasks.c.is_cancelled, JobState.CANCELLED.value), else_=tasks.c.state).label(
     "seen_as"
 )
 
@@ -138,7 +138,7 @@ def recent_jobs(connection: Connection, limit: int, offset: int = 0) -> list[Job
 
 
 def awaited_devices(connection: Connection, job_id: str) -> Sequence[str]:
-    waiting = job_tasks.c.job_id == job_id, _STATE.in_([JobState.QUEUED])
+    waiting = job_tasks.c.job_id == job_id, TASK_STATE.in_([JobState.QUEUED])
     return connection.scalars(
         select(tasks.c.device).join(job_tasks).where(*waiting).distinct()
     ).all()
@@ -177,7 +177,7 @@ def _task_row(item: Item, work: str, job_id: str, priority: int) -> dict[str, An
 
 def _job(connection: Connection, row: Row[Any], detail: Detail) -> Job:
     own = job_tasks.c.job_id == row.id
-    states = select(_STATE, tasks.c.epoch).join_from(job_tasks, tasks).where(own).subquery()
+    states = select(TASK_STATE, tasks.c.epoch).join_from(job_tasks, tasks).where(own).subquery()
     counted = connection.execute(
         select(states.c.seen_as, func.count(), func.max(states.c.epoch)).group_by(states.c.seen_as)
     ).all()
@@ -191,11 +191,15 @@ def _job(connection: Connection, row: Row[Any], detail: Detail) -> Job:
     listed: Sequence[Row[Any]] = ()
     if detail != "none":
         statement = select(
-            tasks, job_tasks.c.problem.label("asked"), job_tasks.c.names, job_tasks.c.uses, _STATE
+            tasks,
+            job_tasks.c.problem.label("asked"),
+            job_tasks.c.names,
+            job_tasks.c.uses,
+            TASK_STATE,
         )
         statement = statement.join_from(job_tasks, tasks).where(own).order_by(job_tasks.c.position)
         if detail == "running":
-            statement = statement.where(_STATE.in_([JobState.RUNNING]))
+            statement = statement.where(TASK_STATE.in_([JobState.RUNNING]))
         listed = connection.execute(statement).all()
     notices = tuple(json.loads(row.notices))
     return Job(
@@ -210,7 +214,7 @@ def _job(connection: Connection, row: Row[Any], detail: Detail) -> Job:
     )
 
 
-def _task(row: Row[Any]) -> Task:
+def task_of(row: Row[Any]) -> Task:
     state = JobState(row.seen_as)
     is_done = state is JobState.DONE
     return Task(
