@@ -71,7 +71,7 @@ class DataType(StrEnum):
             whole = np.rint(np.nan_to_num(np.asarray(values, np.float64)))
             values = np.clip(whole, limits.min, limits.max)
         elif self.size == 1:
-            largest = float(ml_dtypes.finfo(self.numpy).max)
+            largest = float(ml_dtypes.finfo(self.numpy).max)  # type: ignore[no-untyped-call]
             values = np.clip(np.asarray(values, np.float64), -largest, largest)
         with np.errstate(over="ignore"):
             return np.asarray(values).astype(self.numpy)
