@@ -99,7 +99,7 @@ def break_down(
         )
 
     def listed(condition: Any) -> list[Task]:
-        return list(map(_task, _first_rows(connection, own.where(condition))))
+        return list(map(task_of, _first_rows(connection, own.where(condition))))
 
     return Breakdown(
         list(map(target, sorted(connection.execute(totals)))),

@@ -210,7 +210,7 @@ def _job(connection: Connection, row: Row[Any], detail: Detail) -> Job:
         counts,
         row.expected_s,
         notices,
-        tuple(map(_task, listed)),
+        tuple(map(task_of, listed)),
     )
 
 
