@@ -65,7 +65,8 @@ def launch(
     """
     main = sources[-1]
     assert isinstance(main, Path)
-    name = f"{main.parent.name}_{main.stem}"
+    package = main.parents[1] if main.parent.name == "kernels" else main.parent
+    name = f"{package.name}_{main.stem}"
     definitions = {
         "KERNEL_NAME": name,
         "PARAMETERS": ", ".join(parameter.declaration for parameter in parameters),
