@@ -57,7 +57,9 @@ def leave_each_out(store: Path, device: Device) -> Iterator[Answers]:
 
 def time_answers(gpu: Gpu, answers: Answers) -> Row:
     tuned, nearest, model = gpu.time_in_turn(answers, rounds=1)
-    return Row(answers.tuned, tuned / nearest, tuned / model)
+    row = Row(answers.tuned, tuned / nearest, tuned / model)
+    print(f"{row.nearest:4.0%} {row.model:4.0%} {answers.tuned.problem}", flush=True)
+    return row
 
 
 def main() -> None:
