@@ -1,7 +1,7 @@
 """One way to compute a kind of problem, and the primitive that lists such ways."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Generic, TypeVar
@@ -57,9 +57,11 @@ class Implementation(ABC, Generic[P]):
         It returns a valid config unchanged. Otherwise it takes the listed config that agrees
         on the most parameters, and of those the one that the cost model prefers.
         """
-        configs = _listed(self, problem, device)
-        if wanted in configs:
-            return configs[configs.index(wanted)]
+        configs = []
+        for config in listed(self, problem, device):
+            if config == wanted:
+                return config
+            configs.append(config)
         settings = set(wanted.items())
         agreement = [len(settings.intersection(each.items())) for each in configs]
         most = max(agreement)
@@ -69,10 +71,20 @@ class Implementation(ABC, Generic[P]):
         return min(closest, key=lambda config: self.expected_us(problem, device, config))
 
 
-@lru_cache(maxsize=8)
-def _listed(implementation: Implementation[P], problem: P, device: Device) -> list[Config]:
-    """A look-up or a search adapts several configs to one problem."""
-    return list(implementation.configs(problem, device))
+def listed(implementation: Implementation[P], problem: P, device: Device) -> Iterator[Config]:
+    """`configs`, worked out only as far as they are read. A whole list is remembered, because a
+    look-up or a search adapts several configs to one problem, and may then rank them all."""
+    whole = _remembered(implementation, problem, device)
+    configs = []
+    for config in whole or implementation.configs(problem, device):
+        configs.append(config)
+        yield config
+    whole[:] = configs
+
+
+@lru_cache(maxsize=16)
+def _remembered(implementation: Implementation[P], problem: P, device: Device) -> list[Config]:
+    return []
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from tunery.errors import ConfigError, InputError
 from tunery.formats.table import TableEntry, shipped_entries
 from tunery.plan import Plan
 from tunery.primitives import primitive
-from tunery.primitives.implementation import Implementation
+from tunery.primitives.implementation import Implementation, listed
 from tunery.primitives.problem import Problem
 from tunery.records import Candidate, Match, Result
 
@@ -52,24 +52,24 @@ class Offer:
 
 
 class Choices:
+    """An implementation is asked nothing until its answer is needed: a look-up needs few."""
+
     def __init__(self, problem: Problem, device: Device, selection: Selection = EVERYTHING) -> None:
         self.problem = problem
         self.device = device
+        self._selection = selection
         self._listed = {each.name: each for each in primitive(problem.kind).implementations}
-        self._refusals = {
-            name: selection.refusal(each) or each.refusal(problem, device)
-            for name, each in self._listed.items()
-        }
+        self._refusals: dict[str, str | None] = {}
 
     def require_any(self) -> None:
-        if not self._serving():
+        if not any(map(self._serves, self._listed)):
             raise InputError("the chosen implementations can't serve it", self.problem.text)
 
     def offers(self) -> list[Offer]:
         """The whole implementation list, in its order."""
         return [
-            Offer(name, refusal, () if refusal else self._rank(name))
-            for name, refusal in self._refusals.items()
+            Offer(name, self._refusal(name), self._rank(name) if self._serves(name) else ())
+            for name in self._listed
         ]
 
     def ranked(self) -> list[Ranked]:
@@ -86,7 +86,9 @@ class Choices:
 
     def default(self, ranked: Sequence[Ranked] = ()) -> Candidate:
         """The untuned choice: from the shipped lookup table, or else from the cost model."""
-        wants_experimental = any(self._listed[name].experimental for name in self._serving())
+        wants_experimental = any(
+            each.experimental and self._serves(name) for name, each in self._listed.items()
+        )
         entries = () if wants_experimental else shipped_entries(self.problem, self.device)
         return next(iter(self.from_table(entries)), None) or (ranked or self.ranked())[0].candidate
 
@@ -111,7 +113,7 @@ class Choices:
         """The nearest candidate that is valid here, or None if its implementation can't serve.
         With `whole`, also None unless the implementation has every one of the parameters."""
         name = candidate.implementation
-        if name in self._serving():
+        if self._serves(name):
             with suppress(ConfigError):
                 config = self._listed[name].adapt(self.problem, self.device, candidate.config)
                 if not whole or candidate.config.keys() <= config.keys():
@@ -156,13 +158,20 @@ class Choices:
             compiler=device.compiler,
         )
 
-    def _serving(self) -> list[str]:
-        return [name for name, refusal in self._refusals.items() if refusal is None]
+    def _serves(self, name: str) -> bool:
+        return name in self._listed and self._refusal(name) is None
+
+    def _refusal(self, name: str) -> str | None:
+        if name not in self._refusals:
+            each = self._listed[name]
+            refusal = self._selection.refusal(each) or each.refusal(self.problem, self.device)
+            self._refusals[name] = refusal
+        return self._refusals[name]
 
     def _rank(self, name: str) -> list[Ranked]:
         implementation, problem, device = self._listed[name], self.problem, self.device
         ranked = [
             Ranked(Candidate(name, config), implementation.expected_us(problem, device, config))
-            for config in implementation.configs(problem, device)
+            for config in listed(implementation, problem, device)
         ]
         return sorted(ranked, key=lambda each: each.expected_us)
