@@ -1,5 +1,6 @@
 """CUDA and HIP, through CuPy."""
 
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -24,6 +25,10 @@ _DRIVER_ERRORS = (
 )
 _NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 14  # CUfunction_attribute; CuPy has no name for it
 _PORTABLE_CLUSTER = 8
+
+# Modules wait here for the next load. The collector may free a runner at any time, and unloading
+# then would spoil a graph that the caller is capturing.
+_unused_modules: list[Any] = []
 
 
 def discover() -> list[LocalDevice]:
@@ -58,6 +63,7 @@ class CudaBackend:
 
     def load(self, launch: Launch, binary: bytes) -> Runner:
         with self.calling():
+            _unused_modules.clear()
             module = cupy.cuda.function.Module()
             module.load(binary)
             function = module.get_function(launch.kernel.name)
@@ -66,14 +72,16 @@ class CudaBackend:
         shared_bytes, cooperative = launch.shared_bytes, launch.cooperative
 
         def run(args: Sequence[Any], stream: Stream) -> None:
-            if runtime.getDevice() != self.ordinal:  # switching costs more than the launch
-                with self.calling():
-                    return run(args, stream)
             try:
-                function(grid, block, args, shared_bytes, stream, cooperative)
+                if runtime.getDevice() == self.ordinal:  # switching costs more than the launch
+                    function(grid, block, args, shared_bytes, stream, cooperative)
+                else:
+                    with self.calling():
+                        function(grid, block, args, shared_bytes, stream, cooperative)
             except _DRIVER_ERRORS as error:
                 raise DeviceError(str(error)) from None
 
+        weakref.finalize(run, _unused_modules.append, module)
         return run
 
     def allocate(self, nbytes: int) -> Buffer:
