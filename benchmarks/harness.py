@@ -86,11 +86,8 @@ class Gpu:
         family = family_of(problem)
         own = self._tuned[family]
         found = neighbours(problem, [family], lambda _: b"".join(own), GUIDES) if own else []
-        guides = [own[each.point] for each in found]
-        return request.guided_by(
-            [each.result.candidate for each in guides[:1]],
-            [(each.result, each.trials) for each in guides],
-        )
+        searches = [(own[each.point].result, own[each.point].trials) for each in found]
+        return request.guided_by([result for result, _ in searches], searches)
 
     def time_in_turn(self, results: Sequence[Result], rounds: int) -> list[float]:
         """Each one's median over interleaved rounds. Those with one plan share their timings."""

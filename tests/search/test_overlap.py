@@ -8,7 +8,7 @@ import pytest
 
 from tunery.backends.recorded import recorded_device
 from tunery.measure.bench import trial_of
-from tunery.records import Result, Status, Trial
+from tunery.records import Candidate, Result, Status, Trial
 from tunery.search import agenda, tuning
 from tunery.search.request import Request, has_room
 from tunery.search.tuning import Tuner
@@ -118,6 +118,14 @@ def test_only_the_untuned_choice_may_take_longer_to_load_than_the_budget_allows(
     monkeypatch.setattr(agenda, "loading_s", lambda plan: 60)
     [end], [trial] = machine.tune(Request(layer(64), 5))
     assert end.event.default_time_us == trial.time_us
+
+
+def test_a_similar_problems_cudnn_winner_lends_its_route_and_not_its_rank(machine):
+    winner = Candidate("cudnn", {"route": "plain", "workspace_mib": 1, "rank": 1})
+    request = Request("conv --dt=bf16 g64mb32ic64oc64ih28kh3ph1", 0, borrowed=(winner,))
+    _, trials = machine.tune(request)
+    [config] = [e.candidate.config for e in trials if e.candidate.implementation == "cudnn"]
+    assert config["rank"] == 0 and config["workspace_mib"] > 1
 
 
 def test_short_budgets_overlap_more_than_long_ones_and_a_processor_takes_one():

@@ -38,10 +38,9 @@ def request_for(connection: Connection, held: Lease, device: Device) -> Request:
             (each for each in trials[result] if each.time_us), key=lambda each: each.time_us or 0
         )
         first += (each.candidate for each in timed[:_OLD_LEADERS])
-    first += (each.candidate for each in similar[:1])
     budget = budget_s(connection, held, device)
     request = Request(held.problem, budget, terms.first, tuple(known), selection=terms.selection)
-    return replace(request, is_pooled=bool(held.pool)).guided_by(first, trials.items())
+    return replace(request, is_pooled=bool(held.pool)).guided_by(similar, trials.items(), first)
 
 
 def _similar(connection: Connection, problem: Problem, device: Device) -> list[Result]:

@@ -207,7 +207,7 @@ def test_a_search_starts_from_similar_problems_and_other_devices(sqlite_url):
         ]
     assert len(request.prior) == elsewhere.trials + similar.trials
     assert min(trial.time_us for trial in request.prior) == 1
-    assert request.first == (similar.result.candidate,)
+    assert request.borrowed == (similar.result.candidate,)
 
 
 def test_a_total_budget_goes_where_most_is_to_gain(served):

@@ -48,7 +48,8 @@ class Agenda:
             self._opening += (each.candidate for each in ranked[:_FAVOURITES])
         # A prior says more than the cost model, so the search that knows it gets every other turn.
         self._turns = cycle((True, not request.prior))
-        required = [self.default, *filter(None, map(choices.adapt, request.first))]
+        given = [*map(choices.adapt, request.first), *map(choices.transfer, request.borrowed)]
+        required = [self.default, *filter(None, given)]
         self._required = set(required)
         self._unstarted = deque(required)
         if request.budget_s or request.is_pooled:  # any budget covers these, which gain the most

@@ -1,6 +1,6 @@
 """What a search is asked for, and what it tells whoever runs it. Importing this needs no NumPy."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from tunery.device import Device
@@ -21,11 +21,13 @@ _LEAST_OVERLAP, _MOST_OVERLAP = 3, 16
 @dataclass(frozen=True)
 class Request:
     problem: str
-    # For the search. The untuned choice and `first` are tried whatever they cost. Searches that
-    # overlap share the time that passes, by their use of the device and the cores.
+    # For the search. The untuned choice, `first` and `borrowed` are tried whatever they cost.
+    # Searches that overlap share the time that passes, by their use of the device and the cores.
     budget_s: float = DEFAULT_BUDGET_S
     # Tried before the search starts: entries of a user's table, the leaders of a stale result.
     first: tuple[Candidate, ...] = ()
+    # Winners of similar problems. What they suggest here is tried next.
+    borrowed: tuple[Candidate, ...] = ()
     # Stored trials of this problem, device, driver, compiler and timing method. One whose plan
     # is unchanged is not measured again.
     known: tuple[Trial, ...] = ()
@@ -37,11 +39,16 @@ class Request:
     is_pooled: bool = False
 
     def guided_by(
-        self, leaders: Iterable[Candidate], searches: Iterable[tuple[Result, Iterable[Trial]]]
+        self,
+        similar: Sequence[Result],
+        searches: Iterable[tuple[Result, Iterable[Trial]]],
+        leaders: Iterable[Candidate] = (),
     ) -> "Request":
-        """With what other searches found: leaders to try first, and their trials as a prior."""
+        """With what other searches found: the results of similar problems, nearest first, trials
+        for a prior, and this problem's earlier leaders."""
         reference = primitive(parse_problem(self.problem).kind).reference.name
         quick = (each for each in leaders if each.implementation != reference)
+        borrowed = (each.candidate for each in similar[:1] if each.implementation != reference)
         # Times become multiples of their winner's, so that problems of any size weigh alike.
         prior = (
             replace(trial, time_us=trial.time_us and trial.time_us / result.time_us)
@@ -49,7 +56,8 @@ class Request:
             if result.time_us
             for trial in trials
         )
-        return replace(self, first=tuple(dict.fromkeys([*self.first, *quick])), prior=tuple(prior))
+        first = tuple(dict.fromkeys([*self.first, *quick]))
+        return replace(self, first=first, borrowed=tuple(borrowed), prior=tuple(prior))
 
 
 @dataclass(frozen=True)
