@@ -1,10 +1,10 @@
-"""Tunes every conv and bnorm of ResNet-50 training from cold, then with ten times the budget.
+"""Tunes every conv and bnorm of ResNet-50 training from cold, then for ten times as long.
 
 python -m benchmarks.tuning_resnet [--total-budget SECONDS] [--keep FOLDER] [--cold-only]
 
 Both runs are `tunery tune --total-budget`, timed from start to exit. The long one goes on from the
-cold one's store, for the other nine tenths. The two sets of winners are then timed again, in turn,
-by the harness's method.
+cold one's store, with a budget of nine times the cold run's time on the clock. The two sets of
+winners are then timed again, in turn, by the harness's method.
 """
 
 import argparse
@@ -112,7 +112,7 @@ def main() -> int:
         describe("cold", cold_s, cold, home)
         if arguments.cold_only:
             return cold_s > LIMIT_S
-        long_s, long = tune("--force", f"--total-budget={(LONGER - 1) * arguments.total_budget}")
+        long_s, long = tune("--force", f"--total-budget={(LONGER - 1) * cold_s:.0f}")
         describe("long, with the cold run", cold_s + long_s, long, home)
         holds = compare(cold, long) <= WITHIN and cold_s <= LIMIT_S
     print(f"within {WITHIN - 1:.0%} in {LIMIT_S} s: {'holds' if holds else 'FALLS SHORT'}")
