@@ -1,7 +1,5 @@
 """Gives a search all that the store knows: its own trials, old leaders, and similar problems."""
 
-from dataclasses import replace
-
 from sqlalchemy import Connection, select
 
 from tunery.device import Device
@@ -38,9 +36,15 @@ def request_for(connection: Connection, held: Lease, device: Device) -> Request:
             (each for each in trials[result] if each.time_us), key=lambda each: each.time_us or 0
         )
         first += (each.candidate for each in timed[:_OLD_LEADERS])
-    budget = budget_s(connection, held, device)
-    request = Request(held.problem, budget, terms.first, tuple(known), selection=terms.selection)
-    return replace(request, is_pooled=bool(held.pool)).guided_by(similar, trials.items(), first)
+    request = Request(
+        held.problem,
+        budget_s(connection, held, device),
+        first=terms.first,
+        known=tuple(known),
+        selection=terms.selection,
+        is_pooled=bool(held.pool),
+    )
+    return request.guided_by(similar, trials.items(), first)
 
 
 def _similar(connection: Connection, problem: Problem, device: Device) -> list[Result]:

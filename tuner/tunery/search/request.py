@@ -1,7 +1,7 @@
 """What a search is asked for, and what it tells whoever runs it. Importing this needs no NumPy."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 
 from tunery.device import Device
 from tunery.primitives import parse_problem, primitive
@@ -24,6 +24,7 @@ class Request:
     # For the search. The untuned choice, `first` and `borrowed` are tried whatever they cost.
     # Searches that overlap share the time that passes, by their use of the device and the cores.
     budget_s: float = DEFAULT_BUDGET_S
+    _: KW_ONLY
     # Tried before the search starts: entries of a user's table, the leaders of a stale result.
     first: tuple[Candidate, ...] = ()
     # Winners of similar problems. What they suggest here is tried next.
