@@ -7,6 +7,7 @@ from tunery.client.snapshot import SqliteCatalog
 from tunery.errors import InputError, TooLarge
 from tunery.plan import LibraryCall, Plan, Scratch
 from tunery.primitives import parse_problem
+from tunery.primitives.bnorm.single_launch import SingleLaunch
 from tunery.records import Candidate, Match, Status, Trial
 from tunery.search.choices import Choices
 from tunery.search.lookup import Query, Sighting, look_up, resolve_device
@@ -101,6 +102,22 @@ def test_the_cost_model_chooses_among_the_three_nearest_winners(monkeypatch):
     results = [stored(layer(ic), sspb=n) for ic, n in ((80, 7), (96, 5), (112, 6), (320, 3))]
     monkeypatch.setattr(Choices, "expected_us", lambda self, candidate: candidate.config["sspb"])
     assert look_up(Query(layer()), Listed(*results)).config["sspb"] == 5
+
+
+@pytest.mark.parametrize(
+    ("rivals", "elected"), [((88, 96), "channels_last"), ((288, 320), "single_launch")]
+)
+def test_neighbours_vote_on_the_implementation_and_the_nearer_count_for_more(rivals, elected):
+    choices = Choices(parse_problem(layer(80)), H100)
+    nearest = choices.unmeasured(choices.adapt(Candidate("single_launch", {})), Match.EXACT)
+    catalog = Listed(nearest, *(stored(layer(each)) for each in rivals))
+    assert look_up(Query(layer()), catalog).implementation == elected
+
+
+def test_only_the_elected_implementation_is_asked(monkeypatch):
+    catalog = Listed(stored(layer(80)))
+    monkeypatch.setattr(SingleLaunch, "refusal", None)
+    assert look_up(Query(layer()), catalog).match is Match.NEAREST
 
 
 def test_another_type_is_a_step_away_and_another_direction_is_no_neighbour():

@@ -60,17 +60,23 @@ class Choices:
         self._selection = selection
         self._listed = {each.name: each for each in primitive(problem.kind).implementations}
         self._refusals: dict[str, str | None] = {}
+        self._offers: list[Offer] = []
 
     def require_any(self) -> None:
         if not any(map(self._serves, self._listed)):
-            raise InputError("the chosen implementations can't serve it", self.problem.text)
+            chosen = (n for n, each in self._listed.items() if not self._selection.refusal(each))
+            reasons = "; ".join(f"{name}: {self._refusal(name)}" for name in chosen)
+            reasons = reasons or f"none is left of {', '.join(self._listed)}"
+            cause = f"the chosen implementations can't serve it ({reasons})"
+            raise InputError(cause, self.problem.text)
 
     def offers(self) -> list[Offer]:
         """The whole implementation list, in its order."""
-        return [
+        self._offers = self._offers or [
             Offer(name, self._refusal(name), self._rank(name) if self._serves(name) else ())
             for name in self._listed
         ]
+        return list(self._offers)
 
     def ranked(self) -> list[Ranked]:
         """Every candidate: experimental ones first, the reference last, else by expected time."""

@@ -23,7 +23,7 @@ UNKNOWN = "unknown"
 
 _SEEN_TOGETHER_S = 60.0
 _UNKNOWN_MEMORY_BYTES = 2**39
-_NEIGHBOURS = 3
+_VOTERS, _FITTED = 7, 3
 # A config from further away than this is used only if the cost model has little against it.
 _TRUSTED_OCTAVES = 4.0
 _DOUBTED_FACTOR = 1.5
@@ -50,6 +50,11 @@ class Query:
 class Sighting(NamedTuple):
     device: Device
     seen_at: float  # when a worker last had it; 0 if it is known only from an import
+
+
+class _Winner(NamedTuple):
+    candidate: Candidate
+    octaves: float  # from its problem to the one that is asked for
 
 
 class Catalog(Protocol):
@@ -114,12 +119,13 @@ def resolve_device(
 
 def is_current(result: Result, choices: Choices) -> bool:
     """Whether a stored result's plan, driver, compiler and timing method are all unchanged."""
-    device = choices.device
-    return (
-        (result.driver, result.compiler) == (device.driver, device.compiler)
-        and result.timing_version == TIMING_VERSION
-        and choices.renders(result.candidate, result.digest)
-    )
+    is_comparable = _is_comparable(result, choices.device)
+    return is_comparable and choices.renders(result.candidate, result.digest)
+
+
+def _is_comparable(result: Result, device: Device) -> bool:
+    timed_under = result.driver, result.compiler, result.timing_version
+    return timed_under == (device.driver, device.compiler, TIMING_VERSION)
 
 
 def _stored(
@@ -130,7 +136,12 @@ def _stored(
         for timed in _winner_then_fallbacks(result, catalog):
             candidate = choices.adapt(timed.candidate)
             if candidate and query.allows(plan := choices.plan(candidate)):
-                is_exact = plan.digest == timed.digest and is_current(result, choices)
+                is_same = (candidate, plan.digest) == (timed.candidate, timed.digest)
+                is_exact = is_same and (
+                    _is_comparable(result, device)
+                    if timed is result
+                    else is_current(result, choices)
+                )
                 return replace(
                     result,
                     problem=problem.text,
@@ -180,16 +191,30 @@ def _devices_like(own: Device, catalog: Catalog) -> list[str]:
 
 
 def _from_neighbours(choices: Choices, catalog: Catalog, device: str) -> Iterator[Candidate]:
-    """The winners of the most similar problems, fitted to this one. The cost model orders them,
-    because it sees when a size here spoils a config that was good there."""
+    """The winners of the most similar problems, fitted to this one. They vote on the
+    implementation, because cost models err most against one another. Its own model then orders its
+    configs, because it sees when a size here spoils one that was good there."""
     reference = primitive(choices.problem.kind).reference.name
     points = partial(catalog.points, device)
+    winners: dict[str, list[_Winner]] = {}
+    for near in neighbours(choices.problem, catalog.families(device), points, _VOTERS):
+        winner = catalog.result_at(device, near.family, near.point).candidate
+        if winner.implementation != reference:
+            winners.setdefault(winner.implementation, []).append(_Winner(winner, near.octaves))
+    for alike in sorted(winners.values(), key=_votes, reverse=True):
+        yield from _fitted(choices, alike[:_FITTED])
+
+
+def _votes(winners: Sequence[_Winner]) -> float:
+    return sum(2**-each.octaves for each in winners)
+
+
+def _fitted(choices: Choices, winners: Sequence[_Winner]) -> Iterator[Candidate]:
     transfer = cache(choices.transfer)  # neighbours often share a winner
     octaves: dict[Candidate, float] = {}
-    for near in neighbours(choices.problem, catalog.families(device), points, _NEIGHBOURS):
-        winner = catalog.result_at(device, near.family, near.point).candidate
-        if winner.implementation != reference and (adapted := transfer(winner)):
-            octaves.setdefault(adapted, near.octaves)
+    for winner in winners:
+        if adapted := transfer(winner.candidate):
+            octaves.setdefault(adapted, winner.octaves)
     for candidate in sorted(octaves, key=choices.expected_us):
         if octaves[candidate] <= _TRUSTED_OCTAVES or _is_plausible(candidate, choices):
             yield candidate
