@@ -148,7 +148,7 @@ def time_calls(make_call: Callable[[], Callable[[], object]], bytes_moved: int) 
         for _ in range(2):
             calls[0]()
         stream.synchronize()
-        graph.capture_begin()
+        graph.capture_begin(capture_error_mode="relaxed")  # the collector may free anything
         outputs = [None] * count  # held for a round, so that they rotate as the inputs do
         for number in range(rounds * count):
             outputs[number % count] = calls[number % count]()

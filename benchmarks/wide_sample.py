@@ -15,7 +15,7 @@ from tunery.primitives.conv.geometry import Geometry, Window
 from tunery.primitives.problem import Problem
 
 # Larger problems are left out, because each would take seconds of the GPU.
-MOST_BYTES, MOST_FLOPS = 500e6, 70e9
+MOST_BYTES, MOST_FLOPS = 2e9, 300e9
 LARGE_BYTES = 4e6
 
 # Of every 25 problems, how many are traced and how many varied.
