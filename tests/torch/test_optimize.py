@@ -6,6 +6,9 @@ import pytest
 torch = pytest.importorskip("torch")
 
 from torch import nn  # noqa: E402
+from torch.nn.utils.parametrizations import spectral_norm  # noqa: E402
+from torch.utils.checkpoint import checkpoint  # noqa: E402
+from torch.utils.flop_counter import FlopCounterMode  # noqa: E402
 
 import tunery.torch  # noqa: E402
 from tests.torch.models import (  # noqa: E402
@@ -182,14 +185,60 @@ def test_exporters_and_transforms_get_pytorchs_operators(optimize, calls):
 
 
 def test_checkpointing_recomputes_on_the_same_kernels(pair):
-    from torch.utils.checkpoint import checkpoint
-
     def gradients(model):
         x = images().requires_grad_()
         y = checkpoint(model, x, use_reentrant=False)
         return torch.autograd.grad(y.square().sum(), [x, *model.parameters()])
 
     assert_same(*map(gradients, pair))
+
+
+def test_no_habit_is_adopted_between_a_checkpoint_and_its_recomputation(optimize):
+    class Checkpointed(nn.Sequential):
+        def forward(self, x):
+            return checkpoint(self[0], x, use_reentrant=False)
+
+    theirs = Checkpointed(nn.Sequential(nn.BatchNorm2d(8), nn.ReLU()))
+    ours = optimize(copy.deepcopy(theirs), images(3))
+    for model in (ours, theirs):
+        sum(model(images(seed=seed)).square().sum() for seed in range(3)).backward()
+    assert_same(ours[0][0].weight.grad, theirs[0][0].weight.grad)
+
+
+def test_a_dispatch_mode_sees_every_convolution(pair):
+    def count(model):
+        with FlopCounterMode(display=False) as counter:
+            step(model, images())
+        return counter.get_total_flops()
+
+    assert count(pair[0]) == count(pair[1])
+
+
+def test_layers_may_be_parametrized_afterwards(pair):
+    for model in pair:
+        torch.manual_seed(0)
+        spectral_norm(model[0].conv1), spectral_norm(model[0].bn1)
+        model[0].conv1.parametrizations.weight.original.data.normal_()  # far from converged
+    for _ in range(3):
+        assert_same(*(step(model, images()) for model in pair))
+
+
+def test_an_addition_in_place_keeps_its_type(optimize):
+    theirs = classifier(Bottleneck)[0]
+    with torch.autocast(images().device.type, torch.bfloat16):
+        ours = optimize(copy.deepcopy(theirs), images().requires_grad_())
+        assert ours(images()).dtype == theirs(images()).dtype == torch.bfloat16
+
+
+def test_a_buffer_that_a_forward_assigns_is_put_back():
+    class Counter(nn.Module):
+        def forward(self, x):
+            self.steps = self.steps + 1
+
+    model = Counter()
+    model.register_buffer("steps", torch.zeros(()))
+    tunery.torch.problems(model, images())
+    assert model.steps == 0
 
 
 @pytest.mark.parametrize(("saved_us", "is_worth_a_node"), [(20, False), (200, True)])

@@ -1,7 +1,10 @@
 """What is found in a model, and what is fused. Nothing here needs a device."""
 
 import copy
+import math
 import random
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,6 +12,7 @@ torch = pytest.importorskip("torch")
 
 from torch import nn  # noqa: E402
 from torch.nn import functional  # noqa: E402
+from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 from tests.torch.models import Bottleneck, assert_same, classifier, images, step  # noqa: E402
 from tunery import parse_problem  # noqa: E402
@@ -57,6 +61,16 @@ def checks_types_in_a_helper(self, x):
     return self.relu(normalize(x))
 
 
+class Reversal(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: x * 1)
+    backward = staticmethod(lambda ctx, dy: -dy)
+
+
+def freezes_a_child(self, x):
+    self.body.eval()
+    return self.relu(self.bn(x))
+
+
 def changes_the_input_meanwhile(self, x):
     y = x * 2
     normal = self.bn(y)
@@ -77,6 +91,12 @@ def changes_the_input_meanwhile(self, x):
         (lambda self, x: self.relu(self.bn(x)) if x.sum() > -1e9 else x, [""]),
         (lambda self, x: self.relu(self.bn(x)) if random.random() < 2 else x, [""]),
         (lambda self, x: self.relu(self.bn(x if isinstance(x, torch.Tensor) else x[0])), [""]),
+        (lambda self, x: self.relu(self.bn(x)) * math.sqrt(self.gain), ["R"]),
+        (lambda self, x: self.relu(self.bn(x)) * float(torch.rand(())), [""]),
+        (lambda self, x: self.relu(self.bn(x)) * (1 + torch.is_autocast_enabled()), [""]),
+        (lambda self, x: self.relu(self.bn(Reversal.apply(x))), [""]),
+        (lambda self, x: self.relu(self.bn(checkpoint(torch.sin, x, use_reentrant=False))), [""]),
+        (freezes_a_child, [""]),
         (checks_types_in_a_helper, [""]),
         (without_gradient, [""]),
         (stores_its_input, [""]),
@@ -104,6 +124,53 @@ def test_a_fused_module_follows_its_settings_children_and_hooks(optimize):
         change(ours), change(theirs)
         assert_same(step(ours, images()), step(theirs, images()))
     assert seen == [True, True]
+
+
+SCHEDULE = {"gain": 1.0}
+READS = {
+    "global": (lambda self: SCHEDULE["gain"], lambda _: SCHEDULE.update(gain=3.0)),
+    "list": (lambda self: self.gains[0], lambda model: model.gains.insert(0, 3.0)),
+    "tuple": (lambda self: self.pair[0], lambda model: setattr(model, "pair", (3.0, 1.0))),
+    "object": (lambda self: self.config.gain, lambda model: setattr(model.config, "gain", 3.0)),
+    "child": (lambda self: 1 + self.body.training, lambda model: model.body.eval()),
+    "now a list": (lambda self: len(self.tags), lambda model: setattr(model, "tags", [1, 2])),
+    "buffer": (
+        lambda self: 1 if self.mask is None else self.mask,
+        lambda model: setattr(model, "mask", torch.tensor(3.0)),
+    ),
+}
+
+
+@pytest.mark.parametrize("read", READS)
+def test_whatever_a_forward_reads_may_change_later(optimize, monkeypatch, read):
+    gain, change = READS[read]
+    monkeypatch.setitem(SCHEDULE, "gain", 1.0)
+    theirs = block(lambda self, x: self.relu(self.bn(x)) * gain(self))
+    theirs.gains, theirs.pair, theirs.config = [1.0], (1.0, 1.0), SimpleNamespace(gain=1.0)
+    theirs.tags = "a"
+    theirs.register_buffer("mask", None)
+    ours = optimize(copy.deepcopy(theirs), images().requires_grad_())
+    change(ours), change(theirs)
+    assert_same(step(ours, images()), step(theirs, images()))
+
+
+def test_other_threads_models_run_while_a_forward_is_traced(monkeypatch):
+    other, found, record = nn.Linear(2, 2), [], torch.fx.Tracer.create_proxy
+
+    def meanwhile(*arguments, **options):
+        with ThreadPoolExecutor(1) as thread:
+            found.append(thread.submit(lambda: other(other.bias)).result())
+        return record(*arguments, **options)
+
+    monkeypatch.setattr(torch.fx.Tracer, "create_proxy", meanwhile)
+    assert fused_flags(block(lambda self, x: self.relu(self.bn(x)))) == ["R"]
+    assert found
+    assert all(torch.equal(each, other(other.bias)) for each in found)
+
+
+def test_a_convolution_gives_the_layout_that_pytorchs_would():
+    (text,) = problems(nn.Conv2d(1, 8, 1).eval(), torch.ones(2, 1, 4, 4))
+    assert parse_problem(text).tensor("dst").layout.strides == (128, 16, 4, 1)
 
 
 def test_problems_lists_a_training_pass_and_leaves_the_model_alone():

@@ -1,6 +1,8 @@
 """Runs of layers, which are one autograd node."""
 
 import copy
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 
@@ -8,6 +10,7 @@ torch = pytest.importorskip("torch")
 
 from torch import nn  # noqa: E402
 from torch.nn.utils.parametrize import register_parametrization  # noqa: E402
+from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 import tunery.torch  # noqa: E402
 from tests.torch.models import (  # noqa: E402
@@ -66,6 +69,43 @@ def test_evaluation_gets_a_run_of_its_own_and_training_keeps_its(optimize, pair,
         assert_same(*([model(images(seed=seed)) for seed in range(2)] for model in pair))
     assert_same(*(step(model.train(), images()) for model in (ours, theirs)))
     assert ours(leaf()).grad_fn.name() == node
+
+
+def test_threads_share_a_run_in_evaluation(optimize, pair, node):
+    ours, theirs = (model.eval() for model in pair)
+    optimize(ours, images(), graphs="Replayed" in node)
+    inputs = [images(seed=seed) for seed in range(4)]
+    if is_gpu := inputs[0].is_cuda:
+        torch.cuda.synchronize()
+
+    def serve(x):
+        with torch.no_grad(), torch.cuda.Stream() if is_gpu else nullcontext():
+            return [each.cpu() for each in [ours(x) for _ in range(20 if is_gpu else 2)]]
+
+    with ThreadPoolExecutor(4) as threads:
+        for x, outputs in zip(inputs, threads.map(serve, inputs), strict=True):
+            assert_same(outputs, [theirs(x).cpu()] * len(outputs))
+
+
+def test_a_run_follows_a_loop_that_trains_validates_restores_and_moves(pair):
+    def results(model):
+        found, optimizer = [], torch.optim.SGD(model.parameters(), 1e-4)
+        start, device = copy.deepcopy(model.state_dict()), images().device
+        for interlude in (
+            lambda: model(leaf(2)),  # which no backward pass follows
+            lambda: step(model, images(3)),
+            torch.no_grad()(lambda: model.eval()(images())),
+            torch.no_grad()(lambda: model(images(seed=3))),
+            lambda: loss(checkpoint(model, leaf(4), use_reentrant=True)).backward(),
+            lambda: model.load_state_dict(start),
+            lambda: model.double().cpu().to(device, torch.float32),
+        ):
+            interlude()
+            found.append(copy.deepcopy(step(model.train(), images())))
+            optimizer.step()
+        return found
+
+    assert_same(*map(results, pair))
 
 
 def test_a_new_habit_becomes_a_run_and_its_layers_are_reported_once(pair):

@@ -165,6 +165,7 @@ def _call_without_effect(model: nn.Module, example: Any) -> None:
     args = () if isinstance(example, Mapping) else example if type(example) is tuple else (example,)
     kwargs = example if isinstance(example, Mapping) else {}
     buffers = [(each, each.clone()) for each in model.buffers() if not nn.parameter.is_lazy(each)]
+    tables = [(each._buffers, dict(each._buffers)) for each in model.modules()]
     gpus = {each.device for each in model.parameters() if each.is_cuda}
     try:
         is_training = model.training and torch.is_grad_enabled()
@@ -177,3 +178,6 @@ def _call_without_effect(model: nn.Module, example: Any) -> None:
     finally:
         for buffer, before in buffers:
             buffer.data.copy_(before)
+        for table, before_the_pass in tables:  # a forward may also assign a buffer anew
+            table.update(before_the_pass)
+        torch.clear_autocast_cache()  # casts made without gradients would serve the caller's pass

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import torch
 from torch import Tensor
+from torch._prims_common import suggest_memory_format
 
 from tunery.dtypes import DataType
 from tunery.primitives import parse_problem
@@ -85,10 +86,4 @@ def data_type(dtype: torch.dtype) -> DataType:
 
 def is_channels_last(tensor: Tensor) -> bool:
     """Whether PyTorch would make a result channels-last for this tensor's sake."""
-    return tensor.dim() >= 4 and tensor.stride(1) == 1 and tensor.stride(-1) >= tensor.size(1)
-
-
-def is_capturing() -> bool:
-    """Whether launches are going into a CUDA graph, where they will cost the host nothing."""
-    cuda: Any = torch.cuda
-    return bool(cuda.is_initialized() and cuda.is_current_stream_capturing())
+    return suggest_memory_format(tensor) is not torch.contiguous_format

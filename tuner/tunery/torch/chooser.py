@@ -60,7 +60,7 @@ class Chooser:
             try:
                 with _alone_on(place):
                     self._choose(here, place, budget)
-            except TuneryError as error:
+            except (TuneryError, torch.OutOfMemoryError) as error:
                 _warn(f"Tunery leaves layers on {place} to PyTorch: {error}")
                 for each in here:
                     each.kernels, each.reason = {}, each.reason or str(error)

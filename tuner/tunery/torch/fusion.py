@@ -13,7 +13,9 @@ import torch
 from torch import fx, nn
 from torch.nn import functional
 
+from tunery.torch.context import is_eager
 from tunery.torch.layers import BatchNormForward, Forward
+from tunery.torch.reads import Read, is_setting, settings_read
 from tunery.torch.router import Router
 from tunery.torch.tracing import has_hooks, trace
 
@@ -23,14 +25,17 @@ _LIMITS: dict[Any, float] = {
 }
 IN_PLACE_ADDS = (operator.iadd, "add_")
 ADDS = (operator.add, torch.add, "add", *IN_PLACE_ADDS)
-_SETTINGS = (bool, int, float, str, type(None))
 _MOST_TRACES = 8  # a module that changes its settings all the time is left as it is
+
+# The settings that a trace may have read, and the modules whose children it may have seen.
+_Watched = tuple[list[Read], list[nn.Module]]
 
 
 class Trace(NamedTuple):
     graph: fx.Graph | None = None
     forward: Any = None  # the graph as a method, if anything was fused
     bypassed: Sequence[nn.Module] = ()  # the children that it doesn't call as modules
+    seen: Sequence[object] = ()  # kept, so that nothing else comes to have their identities
 
 
 class FusedForward(Forward):
@@ -39,45 +44,57 @@ class FusedForward(Forward):
 
     def __init__(self, module: nn.Module, router: Router) -> None:
         self.module, self.router = module, router
-        self._settings = [name for name, v in vars(module).items() if isinstance(v, _SETTINGS)]
-        self._inlined = [each for each in module.children() if _ends_with_batch_norm(each)]
+        self._watched: _Watched = [], []
         self._traces: dict[Any, Trace] = {}  # by state
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         module = self.module
         if not kwargs and all([type(each) is torch.Tensor for each in args]):  # noqa: C419 (faster)
-            _, forward, bypassed = self.traced(len(args))
+            _, forward, bypassed, _ = self.traced(len(args))
             if forward and not has_hooks(bypassed):
                 return forward(module, *args)
         return type(module).forward(module, *args, **kwargs)
 
     def traced(self, count: int) -> Trace:
         """The trace of a call with so many tensors, in the module's present state."""
-        module = self.module
-        state = (
-            *(count, torch.is_grad_enabled()),
-            *[getattr(module, name, None) for name in self._settings],
-            *[id(child) for each in (module, *self._inlined) for child in each._modules.values()],
-        )
-        return self._traces.get(state) or self._trace(state, count)
+        return self._traces.get(_state(count, self._watched)) or self._trace(count)
 
-    def _trace(self, state: Any, count: int) -> Trace:
-        is_traced = torch.compiler.is_compiling() or torch._C._get_tracing_state()
-        if is_traced or len(self._traces) >= _MOST_TRACES:
+    def _trace(self, count: int) -> Trace:
+        if torch.compiler.is_compiling() or not is_eager() or len(self._traces) >= _MOST_TRACES:
             return Trace()
         module, forward = self.module, None
-        inlined = [each for each in self._inlined if not has_hooks([each])]
-        graph = trace(module, count, inlined)
+        inlined = [c for c in module.children() if _ends_with_batch_norm(c) and not has_hooks([c])]
+        reads = settings_read(module)
+        graph = None if reads is None else trace(module, count, inlined)
         bypassed = _fuse(module, graph) if graph else []
         if graph and bypassed:
             # The generated method finds everything through `self`, so it runs on the module too.
             forward = type(fx.GraphModule(module, graph)).forward
-        self._traces[state] = Trace(graph, forward, bypassed + inlined)
-        return self._traces[state]
+        parents = [each for each in module.modules() if each._modules]
+        # With no graph there is nothing to go stale, so one failure of this kind stands for all.
+        watched = self._watched = ([], []) if reads is None else (reads, parents)
+        seen = [*module.modules(), *(getattr(*each) for each in watched[0])]
+        found = Trace(graph, forward, bypassed + inlined, seen)
+        self._traces[_state(count, watched)] = found
+        return found
 
     def __getstate__(self) -> dict[str, Any]:
         """Traces name children by identity, so a copy of the model makes its own."""
-        return {**vars(self), "_traces": {}}
+        return {**vars(self), "_watched": ([], []), "_traces": {}}
+
+
+def _state(count: int, watched: _Watched) -> object:
+    reads, parents = watched
+    values = [getattr(owner, name, None) for owner, name in reads]
+    return (
+        *(count, torch.is_grad_enabled()),
+        *map(_as_key, values),
+        *[id(child) for each in parents for child in each._modules.values()],
+    )
+
+
+def _as_key(value: object) -> object:
+    return value if is_setting(value) else "a tensor" if torch.is_tensor(value) else id(value)
 
 
 def may_fuse(module: nn.Module) -> bool:
@@ -90,10 +107,9 @@ def _is_batch_norm(module: nn.Module) -> bool:
 
 def _ends_with_batch_norm(module: nn.Module) -> bool:
     """Such a sequence is traced as part of its parent, where the addition is."""
-    is_sequence = (
-        isinstance(module, nn.Sequential) and type(module).forward is nn.Sequential.forward
-    )
-    return is_sequence and any(map(_is_batch_norm, list(module.children())[-1:]))
+    is_sequence = type(module).forward is nn.Sequential.forward
+    is_wrapped = "forward" in vars(module) and not isinstance(module.forward, Forward)
+    return is_sequence and not is_wrapped and any(map(_is_batch_norm, list(module.children())[-1:]))
 
 
 def _fuse(module: nn.Module, graph: fx.Graph) -> list[nn.Module]:
@@ -113,7 +129,8 @@ def _fuse(module: nn.Module, graph: fx.Graph) -> list[nn.Module]:
         # The residual may be computed after the batch norm, so the fused call stands at the add.
         with graph.inserting_before(last):
             layer = graph.create_node("get_attr", node.target)
-            fused = graph.call_method("forward", (layer, node.args[0], residual or None, limit))
+            operands = node.args[0], residual or None, limit, last.target in IN_PLACE_ADDS
+            fused = graph.call_method("forward", (layer, *operands))
         fused.meta["is_fused"] = True
         relu.replace_all_uses_with(fused)
         for each in dict.fromkeys([relu, last, node]):

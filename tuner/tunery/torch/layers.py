@@ -8,17 +8,16 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.autograd import forward_ad
 
 from tunery.torch import bnorm, conv
 from tunery.torch.case import TYPES, Kernels, NotCovered, Part, Step
+from tunery.torch.context import autocast_type, is_plain
 from tunery.torch.router import Route, Router
 
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
 _RANKS = {nn.BatchNorm1d: (2, 3), nn.BatchNorm2d: (4,), nn.BatchNorm3d: (5,)}
-_PLAIN = (Tensor, nn.Parameter, type(None))
 
 
 class Forward:
@@ -46,11 +45,20 @@ class LayerForward(Forward):
 
 
 class BatchNormForward(LayerForward):
-    def __call__(self, input: Tensor, residual: Any = None, limit: float | None = None) -> Tensor:
+    def __call__(
+        self,
+        input: Tensor,
+        residual: Any = None,
+        limit: float | None = None,
+        in_place: bool = False,
+    ) -> Tensor:
         """With a limit, also adds any residual and clamps to between zero and that."""
         x, module = input, self.module
+        if type(module) not in BATCH_NORMS:  # parametrized since
+            return bnorm.finish(type(module).forward(module, x), residual, limit)
         if residual is not None and type(x) is Tensor and not is_like(residual, x):
-            return bnorm.finish(self(x), residual, limit)
+            y = self(x)
+            return bnorm.finish(y.add_(residual) if in_place else y + residual, None, limit)
         scale, shift = self.parameters()
         route = self._route(x, residual, limit, scale, shift)
         if not (kernels := route and route.for_one_layer()):
@@ -63,7 +71,7 @@ class BatchNormForward(LayerForward):
                 self.router.increment([count])
         return bnorm.apply(step, x, residual, scale, shift)
 
-    def step(self, x: Tensor, residual: Any, limit: float | None) -> Step | None:
+    def step(self, x: Tensor, residual: Any, limit: float | None, in_place: bool) -> Step | None:
         """What a call would do as part of a run, if it can be one."""
         if self.module.momentum is None or not (residual is None or is_like(residual, x)):
             return None
@@ -133,12 +141,15 @@ class BatchNormForward(LayerForward):
 
 class ConvForward(LayerForward):
     def __call__(self, input: Tensor) -> Tensor:
-        weight, bias = self.parameters()
-        route = self._route(input, weight, bias)
-        if not (kernels := route and route.for_one_layer()):
-            y: Tensor = type(self.module).forward(self.module, input)
-            return y
-        return conv.apply(kernels, self._settings(), input, weight, bias, _multiplied(input))
+        x, module = input, self.module
+        # Once it is parametrized, reading its weight computes it, and may advance an iteration.
+        if type(module) in CONVOLUTIONS:
+            weight, bias = self.parameters()
+            route = self._route(x, weight, bias)
+            if kernels := route and route.for_one_layer():
+                return conv.apply(kernels, self._settings(), x, weight, bias, _multiplied(x))
+        y: Tensor = type(module).forward(module, x)
+        return y
 
     def step(self, x: Tensor) -> Step | None:
         """What a call would do as part of a run, if it can be one."""
@@ -185,11 +196,6 @@ class ConvForward(LayerForward):
         return conv.Settings(module.stride, padding, module.dilation, module.groups)
 
 
-def autocast_type(x: Tensor) -> torch.dtype | None:
-    side = "cuda" if x.is_cuda else "cpu"
-    return torch.get_autocast_dtype(side) if torch.is_autocast_enabled(side) else None
-
-
 def _multiplied(x: Tensor) -> torch.dtype:
     """The type in which a convolution of this tensor is computed."""
     return (autocast_type(x) or x.dtype) if x.dtype in TYPES else x.dtype
@@ -201,23 +207,6 @@ def _members(module: nn.Module, own: Any, first: str, second: str) -> tuple[Any,
     if first in own and second in own:
         return own[first], own[second]
     return getattr(module, first), getattr(module, second)
-
-
-def is_plain(x: Any, parameter: Any) -> bool:
-    """Tracers, transforms and tensor subclasses need operators that they know."""
-    if type(x) is not Tensor or type(parameter) not in _PLAIN:
-        return False
-    if torch.compiler.is_compiling():
-        return not _is_exporting()
-    if torch._C._get_tracing_state() or torch._C._are_functorch_transforms_active():
-        return False
-    return forward_ad._current_level < 0
-
-
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _is_exporting() -> bool:
-    """Run for real: when PyTorch 2.11's compiler traces this question, it always says yes."""
-    return torch.compiler.is_exporting()
 
 
 def is_like(residual: Any, x: Tensor) -> bool:

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from tunery.torch.case import Step, Tensors, applier, is_capturing
+from tunery.torch.case import Step, Tensors, applier
+from tunery.torch.context import is_capturing
 from tunery.torch.conv import ConvStep
 
 

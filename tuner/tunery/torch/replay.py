@@ -15,7 +15,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tunery.torch.case import Tensors, applier, is_capturing
+from tunery.torch.case import Tensors, applier
+from tunery.torch.context import is_capturing
 from tunery.torch.program import Program
 
 # A device that lags the host by more than this share of the host's time has enough to do.

@@ -8,14 +8,17 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from tunery.torch.case import Kernels, NotCovered, Part, is_capturing
+from tunery.torch.case import Kernels, NotCovered, Part
 from tunery.torch.chooser import Chooser
+from tunery.torch.context import is_capturing, is_eager, saved_tensor_hooks
 from tunery.torch.summary import Report, Row
 
 # A case that comes up in two of the last four passes is the model's new habit. A last short
 # batch never is. Each adoption compiles, so inputs of ever-changing shapes get only a few.
 _PASSES_REMEMBERED = 4
 _MOST_ADOPTIONS = 8
+# Sighted for a call that a checkpoint may repeat, which must then save the very same tensors.
+_CHECKPOINTED = object()
 
 
 @dataclass
@@ -63,15 +66,16 @@ class Router:
 
     def note(self, key: object, layer: str, parts: Callable[[], list[Part]]) -> None:
         *earlier, present = self._sighted
-        present.add(key)
+        present.add(_CHECKPOINTED if saved_tensor_hooks() and not self.is_recording else key)
         if not (self.is_recording or any(key in each for each in earlier)):
             return  # spelling out its problems would slow every pass of ever-changing shapes
-        if key not in self.noted:
+        noted = self.noted  # another thread's pass may replace it
+        if key not in noted:
             try:
-                self.noted[key] = Case(parts())
+                noted[key] = Case(parts())
             except NotCovered as refusal:
-                self.noted[key] = Case([], str(refusal))
-        self.noted[key].layers.append(layer)
+                noted[key] = Case([], str(refusal))
+        noted[key].layers.append(layer)
 
     def adopt(self, cases: Mapping[object, Case], budget: float | None) -> None:
         """Choose kernels for these cases, after tuning for `budget` seconds a problem."""
@@ -86,7 +90,7 @@ class Router:
         self.revision += 1
 
     def report(self) -> Report:
-        return Report(tuple(row for rows in self._rows.values() for row in rows))
+        return Report(tuple(row for rows in list(self._rows.values()) for row in rows))
 
     def increment(self, counts: Sequence[Tensor]) -> None:
         """Add one to batch counts. Within a pass, one launch at its end does so for all."""
@@ -113,8 +117,10 @@ class Router:
         self._sighted.append(set())
 
     def _adopt_habits(self) -> None:
-        cases, self.noted = self.noted, {}
-        if cases and not is_capturing():
+        cases, self.noted = dict(self.noted), {}
+        if not cases or is_capturing() or not is_eager() or saved_tensor_hooks():
+            return
+        if not any(_CHECKPOINTED in each for each in list(self._sighted)):
             self._adoptions_left -= 1
             self.adopt(cases, budget=0)
 

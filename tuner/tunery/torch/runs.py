@@ -14,15 +14,9 @@ from torch import Tensor, fx, nn
 
 from tunery.torch import conv
 from tunery.torch.case import NotCovered, Step
+from tunery.torch.context import autocast_type, is_plain, saved_tensor_hooks
 from tunery.torch.fusion import ADDS, IN_PLACE_ADDS, FusedForward, may_fuse
-from tunery.torch.layers import (
-    BatchNormForward,
-    ConvForward,
-    LayerForward,
-    autocast_type,
-    is_like,
-    is_plain,
-)
+from tunery.torch.layers import BatchNormForward, ConvForward, LayerForward, is_like
 from tunery.torch.program import AddStep, Instruction, Program, last_uses
 from tunery.torch.replay import Replay, replay_if_faster
 from tunery.torch.router import Router
@@ -39,7 +33,7 @@ class _Call(NamedTuple):
 
     layer: BatchNormForward | ConvForward | None
     inputs: tuple[int | None, ...]
-    constants: tuple[Any, ...] = ()
+    constants: Sequence[Any] = ()
 
 
 class _Snapshot:
@@ -120,9 +114,7 @@ class RunForward(FusedForward):
         return y
 
     def _takes(self, x: Any) -> bool:
-        """Checkpointing and offloading hook saved tensors, and expect the same ones each time."""
-        is_hooked = torch._C._autograd._top_saved_tensors_default_hooks(True)
-        return not (is_hooked or self.router.is_recording) and is_plain(x, None)
+        return not (saved_tensor_hooks() or self.router.is_recording) and is_plain(x, None)
 
     def _calls(self, x: Tensor) -> list[_Call]:
         calls: list[_Call] = []
@@ -158,7 +150,7 @@ def _flatten(module: nn.Module, source: int, calls: list[_Call]) -> int:
     if isinstance(forward, ConvForward):
         calls.append(_Call(_layer(module), (source,)))
     elif isinstance(forward, BatchNormForward):
-        calls.append(_Call(_layer(module), (source, None), (None,)))
+        calls.append(_Call(_layer(module), (source, None), (None, False)))
     elif type(module) is nn.Identity and "forward" not in vars(module):
         return source
     elif isinstance(forward, FusedForward) and (graph := forward.traced(1).graph):
@@ -195,16 +187,16 @@ def _flatten_graph(module: Any, nodes: Iterable[Any], source: int, calls: list[_
         elif node.op == "call_module" and len(node.args) == 1 and not node.kwargs:
             places[node] = _flatten(module.get_submodule(node.target), place(node.args[0]), calls)
         elif node.meta.get("is_fused"):
-            layer, x, residual, limit = node.args
+            layer, x, residual, *constants = node.args
             inputs = place(x), residual and place(residual)
-            calls.append(_Call(_layer(module.get_submodule(layer.target)), inputs, (limit,)))
+            calls.append(_Call(_layer(module.get_submodule(layer.target)), inputs, constants))
             places[node] = len(calls)
         elif node.target in ADDS and len(node.args) == 2 and not node.kwargs:
             first, second = map(place, node.args)
             is_shared = len(node.args[0].users) > 1 or list(places.values()).count(first) > 1
             if node.target in IN_PLACE_ADDS and (is_shared or first == source):
                 raise NotCovered("it changes a value that others may read")
-            calls.append(_Call(None, (first, second)))
+            calls.append(_Call(None, (first, second), [node.target in IN_PLACE_ADDS]))
             places[node] = len(calls)
         else:
             break
@@ -222,6 +214,8 @@ def _follow(calls: list[_Call], x: Tensor) -> tuple[Tensor, Program | None]:
         step: Step | None
         if layer is None:
             step, y = AddStep() if is_like(*given) else None, given[0] + given[1]
+            if constants[0]:  # in place, where the first operand keeps its type
+                y = y.to(given[0].dtype)
         else:
             step, y = layer.step(*given, *constants), layer(*given, *constants)
         if step is not None:

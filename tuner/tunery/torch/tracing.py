@@ -1,39 +1,35 @@
 """Traces one module's own `forward`, and refuses one that does more than a graph can say."""
 
-import copy
 import inspect
 import operator
-import random
-import traceback
+import threading
 from collections.abc import Iterable, Sequence
-from types import CodeType
 from typing import Any
 
-import numpy as np
 import torch
 from torch import fx, nn
 from torch.nn.modules import module as hooks
+from torch.overrides import TorchFunctionMode
+
+from tunery.torch.context import saved_tensor_hooks
+
+# FX patches `nn.Module` for as long as it traces, and two traces would undo each other's patches.
+_tracing = threading.Lock()
 
 
 def trace(module: nn.Module, count: int, inlined: Sequence[nn.Module]) -> fx.Graph | None:
-    """The graph of a call with so many tensors, or None. Only `inlined` children are entered."""
-    forward = inspect.unwrap(type(module).forward)
-    code = getattr(forward, "__code__", None)
-    if code is None or code.co_argcount != count + 1 or _tests_types(code):
+    """The graph of a call with so many tensors, or None. Only `inlined` children are entered.
+    The caller has made sure, by `settings_read`, that the code has no effects of its own."""
+    code = getattr(inspect.unwrap(type(module).forward), "__code__", None)
+    if code is None or code.co_argcount != count + 1:
         return None
     if code.co_kwonlyargcount or code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
         return None
-    # Whatever the forward stores on its module lands on a stand-in, where it is noticed.
-    stand_in = copy.copy(module)
-    for name, value in vars(module).items():
-        if isinstance(value, list | dict | set):
-            vars(stand_in)[name] = copy.copy(value)
-    before = _effects(stand_in)
     try:
-        graph = _Tracer(inlined).trace(stand_in)
+        with _tracing, _OnlyProxies():
+            return _Tracer(inlined).trace(module)
     except Exception:  # the user's code, on proxies, may raise anything
         return None
-    return graph if _effects(stand_in) == before else None
 
 
 def has_hooks(modules: Iterable[nn.Module]) -> bool:
@@ -61,52 +57,50 @@ def _record_in_place(name: str) -> None:
     setattr(_Proxy, f"__{name}__", method)
 
 
-for _name in ("iadd", "isub", "imul", "itruediv"):
+for _name in ("iadd", "isub", "imul", "itruediv", "ifloordiv", "imod", "ipow", "iand", "ior"):
     _record_in_place(_name)
 
 
+class _OnlyProxies(TorchFunctionMode):
+    """What is computed for real, such as a random number, would be a constant in the graph."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not any(issubclass(each, fx.Proxy) for each in types):
+            raise fx.proxy.TraceError("it computes without its input")
+        return func(*args, **kwargs or {})
+
+
 class _Tracer(fx.Tracer):
+    """Other threads' modules come here too, through FX's patches, and must run as ever."""
+
     proxy_buffer_attributes = True
 
     def __init__(self, inlined: Sequence[nn.Module]) -> None:
         super().__init__()
         self._inlined = inlined
         self._modes = _modes()
+        self._thread = threading.get_ident()
+
+    def call_module(self, m: nn.Module, forward: Any, args: Any, kwargs: Any) -> Any:
+        if threading.get_ident() != self._thread:
+            return forward(*args, **kwargs)
+        return super().call_module(m, forward, args, kwargs)
+
+    def getattr(self, attr: str, attr_val: Any, parameter_proxy_cache: Any) -> Any:
+        if threading.get_ident() != self._thread:
+            return attr_val
+        return super().getattr(attr, attr_val, parameter_proxy_cache)
 
     def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
         return m not in self._inlined
 
     def proxy(self, node: fx.Node) -> fx.Proxy:
         if _modes() != self._modes:
-            raise fx.proxy.TraceError("a graph has no place for no_grad or autocast")
-        for frame, _ in traceback.walk_stack(None):  # the methods and functions that it calls
-            if frame.f_code is trace.__code__:
-                break
-            package = frame.f_globals.get("__name__", "").partition(".")[0]
-            if package not in ("torch", "tunery") and _tests_types(frame.f_code):
-                raise fx.proxy.TraceError("it tests types")
+            raise fx.proxy.TraceError("a graph has no place for no_grad, autocast or a checkpoint")
         return _Proxy(node, self)
 
 
-def _tests_types(code: CodeType) -> bool:
-    """A proxy is not a tensor, so a branch on such a test would silently go the wrong way."""
-    return not {"isinstance", "is_tensor"}.isdisjoint(code.co_names)
-
-
-def _modes() -> tuple[bool, int]:
+def _modes() -> object:
     depth = torch.autocast_increment_nesting()
     torch.autocast_decrement_nesting()
-    return torch.is_grad_enabled(), depth
-
-
-def _effects(module: nn.Module) -> object:
-    """Changes when a forward stores something on its module, or draws a number on the host."""
-    stored = {
-        name: list(map(id, value.values() if isinstance(value, dict) else value))
-        if isinstance(value, list | dict | set)
-        else id(value)
-        for name, value in vars(module).items()
-    }
-    numpy_state: Any = np.random.get_state()
-    drawn = random.getstate(), numpy_state[1].tobytes(), numpy_state[2:]
-    return stored, drawn, torch.get_rng_state().tolist()
+    return torch.is_grad_enabled(), depth, saved_tensor_hooks()
