@@ -36,6 +36,10 @@ def hopper(backend):
         ("--dir=BWD_WB --dt=bf16 --stag=abx mb9ic19oc35iw60kw3pw1", {"align": 16, "splits": 2}),
         ("--dt=u8:s8:s32 --attr-zero-points=src:per_dim_1 mb2ic120oc20ih6kh3ph1", {"splits": 2}),
         ("--dir=BWD_W mb3ic7oc20ih7kh3ph1", {}),
+        ("--dir=BWD_W --attr-fpmath=tf32 mb3ic7oc69ih7kh3ph1", {"tile_m": 64, "tile_n": 64}),
+        ("--dir=BWD_D --attr-fpmath=tf32 mb2ic37oc19ih9kh3sh2ph1", {"warpgroups": 1}),
+        ("--attr-fpmath=tf32 --stag=abx --dtag=abx mb5ic40oc24ih5kh1", {"warpgroups": 2}),
+        ("--dir=BWD_D --dt=bf16 mb2ic21oc24ih6kh3ph1", {"align": 16}),
         ("--dt=f16 --stag=abx --dtag=abx --attr-post-ops=sum+add:f16:14 mb3ic72oc40ih6kh1", {}),
     ],
 )

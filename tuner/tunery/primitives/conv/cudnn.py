@@ -17,7 +17,7 @@ from tunery.plan import Plan, Scratch
 from tunery.primitives.conv import cudnn_graph, reductions
 from tunery.primitives.conv.cudnn_graph import FUSED, NCHW, PLAIN, SEPARATE
 from tunery.primitives.conv.problem import FLOATS, Conv
-from tunery.primitives.conv.staging import Staging, stage, stored_as
+from tunery.primitives.conv.staging import Staging, stored_as
 from tunery.primitives.implementation import Implementation
 from tunery.records import Config
 
@@ -107,7 +107,7 @@ def _staging(problem: Conv, device: Device, route: str) -> Staging:
     """cuDNN's tensors have one layout, and its two factors one type."""
     tag = "abx" if route == NCHW else "any"
     types = dict.fromkeys(problem.factors if len(problem.operand_types) > 1 else (), DataType.F32)
-    return stage(problem, stored_as(problem, src=tag, weights=tag, dst=tag, types=types), device)
+    return Staging(problem, stored_as(problem, src=tag, weights=tag, dst=tag, types=types), device)
 
 
 def _convolving_us(problem: Conv, device: Device) -> float:

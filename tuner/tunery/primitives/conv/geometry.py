@@ -106,6 +106,11 @@ class Geometry:
             + "".join(window.text(axis) for window, axis in zip(windows, axes, strict=False))
         )
 
+    @cached_property
+    def checksum(self) -> int:
+        """Made of integers alone, so it is the same in every process."""
+        return hash(self)
+
     @property
     def dhw(self) -> tuple[Window, ...]:
         """Always three axes."""

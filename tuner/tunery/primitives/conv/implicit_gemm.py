@@ -112,7 +112,7 @@ class ImplicitGemm(Implementation[Conv]):
         groups = ceil_div(shape.tiles(tiling.tile_m, tiling.tile_n) * splits, device.compute_units)
         # Filling the pipeline and storing the sums take about as long as 18 more values of k.
         steps = -(-shape.steps / splits // tiling.tile_k) + 18 / tiling.tile_k
-        vec = sum(gcd(_WIDEST_LOAD, each.run) for each in matrices.factors(inner)) / 2
+        vec = sum(_vectors(inner)) / 2
         time_us = steps * self.step_us(device, tiling, vec, groups)
         time_us = reductions.LAUNCH_US + time_us * (1 + inner.is_integer)
         time_us = max(time_us, reductions.streaming_us(device, inner.bytes_moved))
@@ -127,7 +127,7 @@ class ImplicitGemm(Implementation[Conv]):
         constants = {
             **source.constants(inner),
             **parts.constants,
-            **matrices.constants(inner, _WIDEST_LOAD),
+            **matrices.constants(inner, _vectors(inner)),
             **{name.upper(): int(value) for name, value in config.items()},
             # On a CPU, unrolling gains little and takes seconds to compile.
             "UNROLL_STEPS": "UNROLL" if device.is_gpu else "NO_UNROLL",
@@ -145,6 +145,10 @@ class ImplicitGemm(Implementation[Conv]):
         )
         plan = Plan((kernel,)) + parts.finish(device)
         return staging.around(plan + reductions.bias_gradient(inner, device).plan)
+
+
+def _vectors(problem: Conv) -> list[int]:
+    return [gcd(_WIDEST_LOAD, each.run) for each in matrices.factors(problem)]
 
 
 def _most_sums(device: Device) -> int:

@@ -1,6 +1,8 @@
 """A convolution as the matrix products that gemm_matrices.h makes of it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from math import gcd, prod
 
 from tunery.codegen import Constants, ceil_div
@@ -34,6 +36,7 @@ class Matrices:
     count: int
 
     @staticmethod
+    @lru_cache(maxsize=256)
     def of(problem: Conv) -> "Matrices":
         shape = problem.geometry
         if problem.is_forward:
@@ -53,7 +56,7 @@ def refusal(problem: Conv) -> str | None:
         return "the minibatch is empty"
     matrices = Matrices.of(problem)
     longest = max(matrices.rows, matrices.columns, problem.terms, matrices.tiles(32, 8))
-    if longest > _LONGEST_AXIS or source.constants(problem)["COORDINATE"] != "s32":
+    if longest > _LONGEST_AXIS or source.reach(problem) >= 2**31:
         return "an axis of its matrices is too long for 32-bit indices"
     if matrices.count > _MOST_PHASES * problem.geometry.groups:
         return f"the strides make more than {_MOST_PHASES} phases"
@@ -71,6 +74,7 @@ def planar_size(problem: Conv, operand: str) -> int:
     return prod(layout.shape[2:]) * layout.same_memory(Layout.plain(layout.shape))
 
 
+@lru_cache(maxsize=256)
 def factors(problem: Conv) -> tuple[Factor, Factor]:
     """A planar image has runs only if the kernel is 1x1, with no stride or padding."""
     shape = problem.geometry
@@ -83,16 +87,19 @@ def factors(problem: Conv) -> tuple[Factor, Factor]:
         weights = factor("weights", shape.taps * shape.ic, has_channels_along_k=True)
         return factor("src", shape.ic, has_channels_along_k=True), weights
     gradient = factor("dst", shape.oc, has_channels_along_k=problem.is_backward_data)
-    return gradient, factor(problem.factors[0], shape.ic, has_channels_along_k=False)
+    ic = shape.ic
+    if problem.is_backward_data:  # the weights may be padded where the result is not
+        ic = problem.operands["weights"].layout.padded_shape[1 + shape.has_group_dim]
+    return gradient, factor(problem.factors[0], ic, has_channels_along_k=False)
 
 
-def constants(problem: Conv, widest: int) -> Constants:
-    """For a kernel that loads vectors of up to `widest` elements."""
+def constants(problem: Conv, vectors: Sequence[int]) -> Constants:
+    """For a kernel that loads so many elements of A and of B at once."""
     matrices = Matrices.of(problem)
     found: dict[str, int | str] = {"ROWS": matrices.rows, "COLUMNS": matrices.columns}
-    found["DST_IS_PLANAR"] = bool(planar_size(problem, "dst"))
-    for name, each in zip("AB", factors(problem), strict=True):
-        vec = gcd(widest, each.run)
+    for image in ("src", "dst"):
+        found[f"{image.upper()}_IS_PLANAR"] = bool(planar_size(problem, image))
+    for name, each, vec in zip("AB", factors(problem), vectors, strict=True):
         found |= {f"{name}_TENSOR": each.operand, f"{name}_TYPE": each.dtype, f"{name}_VEC": vec}
         found |= {f"{name}_BYTES": vec * each.dtype.size, f"{name}_ALONG_K": each.is_along_k}
     for axis, window in zip(AXES.upper(), problem.geometry.dhw, strict=True):

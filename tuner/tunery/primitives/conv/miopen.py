@@ -19,7 +19,7 @@ from tunery.plan import Plan, Scratch
 from tunery.primitives.conv import reductions
 from tunery.primitives.conv.geometry import Window
 from tunery.primitives.conv.problem import Conv
-from tunery.primitives.conv.staging import Staging, stage, stored_as
+from tunery.primitives.conv.staging import Staging, stored_as
 from tunery.primitives.implementation import Implementation
 from tunery.records import Config
 
@@ -126,7 +126,7 @@ def _staging(problem: Conv, device: Device, layout: str) -> Staging:
     widened = () if _stores_result(problem) or problem.is_integer else problem.factors
     tag = "any" if layout == "nhwc" else _TAGS[layout]
     types = dict.fromkeys(widened, DataType.F32)
-    return stage(problem, stored_as(problem, src=tag, weights=tag, dst=tag, types=types), device)
+    return Staging(problem, stored_as(problem, src=tag, weights=tag, dst=tag, types=types), device)
 
 
 def _operand(problem: Conv, name: str, dtype: DataType, tag: str) -> miopen.Operand:

@@ -72,6 +72,11 @@ class Conv(Problem):
             return replace(problem, attributes=replace(attributes, fpmath="strict"))
         return problem
 
+    def __hash__(self) -> int:
+        """Cost models look problems up in caches, and hashing every field would take them longer
+        than their sums do."""
+        return self.geometry.checksum
+
     def _validate_types(self, options: Mapping[str, str]) -> None:
         inputs = {self.src.dtype, self.weights.dtype}
         results = {self.dst.dtype, self.bias or DataType.F32}

@@ -41,7 +41,6 @@ def constants(problem: Conv) -> Constants:
     for axis, each in zip(AXES.upper(), shape.dhw, strict=True):
         numbers = each.input, each.output, each.kernel, each.stride, each.padding, each.dilation
         sizes |= {f"{key}{axis}": number for key, number in zip("IOKSPD", numbers, strict=True)}
-    reach = [2 * (e.input + e.output * e.stride + e.extent + abs(e.padding)) for e in shape.windows]
     data, weights = _present(problem, "dst", _DATA), _present(problem, "weights", _WEIGHTS)
     wide_data, wide_weights = ([f"(INDEX)({each})" for each in names] for names in (data, weights))
     channel = _present(problem, "weights", ("(c) / OC", "(c) % OC", "0", "0", "0", "0"))
@@ -57,8 +56,8 @@ def constants(problem: Conv) -> Constants:
         "HAS_BIAS": bool(problem.bias),
         "HAS_SUM": attributes.has_sum,
         "IS_INTEGER": problem.is_integer,
-        "INDEX": index_type(*(each.layout.span for each in problem.tensors), *reach),
-        "COORDINATE": "s32" if max(reach) < 2**31 else "s64",
+        "INDEX": index_type(*(each.layout.span for each in problem.tensors), reach(problem)),
+        "COORDINATE": "s32" if reach(problem) < 2**31 else "s64",
         "MB": shape.minibatch,
         "GROUPS": shape.groups,
         "IC": shape.ic,
@@ -74,6 +73,12 @@ def constants(problem: Conv) -> Constants:
         ),
         "WEIGHTS_ZERO_POINT": post_ops.quantizer_at(attributes, "weights_zero_point", ()) or 0,
     }
+
+
+def reach(problem: Conv) -> int:
+    """More than any position on an axis, in its padding or in a tile that overhangs it."""
+    windows = problem.geometry.windows
+    return max(2 * (e.input + e.output * e.stride + e.extent + abs(e.padding)) for e in windows)
 
 
 def result_vector(problem: Conv, widest: int) -> int:

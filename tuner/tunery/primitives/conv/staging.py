@@ -2,31 +2,59 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
-from tunery.codegen import ceil_div
 from tunery.device import Device
 from tunery.dtypes import DataType
 from tunery.plan import Plan, Scratch
 from tunery.primitives.conv.problem import Conv, channels_last
-from tunery.primitives.problem import Role
+from tunery.primitives.conv.reductions import streaming_us
+from tunery.primitives.problem import Role, Tensor
 from tunery.primitives.reorder.nested import nested_reorder
 from tunery.primitives.storage import Storage
 
 
 @dataclass(frozen=True)
 class Staging:
+    """Each operand that `problem` stores otherwise than `original` goes through a scratch buffer.
+    Any channels that it adds are zeros."""
+
+    original: Conv
     problem: Conv  # the one to plan for, with the wanted layouts and types
-    expected_us: float  # of the reorders
-    _before: Plan
-    _after: Plan
-    _names: Mapping[str, str]
+    device: Device
+
+    @cached_property
+    def expected_us(self) -> float:
+        """Reorders run at about a copy's speed, and ranking their configs takes milliseconds."""
+        return sum(
+            streaming_us(self.device, outer.nbytes + inner.nbytes)
+            * (1 + (outer.role is Role.UPDATED))
+            for outer, inner in self._moved
+        )
 
     def around(self, plan: Plan) -> Plan:
-        """The plan for the caller's problem, from the plan for `self.problem`."""
-        if not self._names:
+        """The plan for the original problem, from the plan for `self.problem`."""
+        if not self._moved:
             return plan
-        return self._before + plan.nested("inner", self._names) + self._after
+        before, after = Plan(), Plan()
+        for outer, inner in self._moved:
+            before += Plan(scratch=(Scratch(inner.name, inner.nbytes),))
+            if outer.role is not Role.OUTPUT:
+                before += nested_reorder(self.device, outer, inner).plan
+            if outer.role is not Role.INPUT:
+                after += nested_reorder(self.device, inner, outer).plan
+        names = {outer.name: inner.name for outer, inner in self._moved}
+        return before + plan.nested("inner", names) + after
+
+    @cached_property
+    def _moved(self) -> list[tuple[Tensor, Tensor]]:
+        pairs = []
+        for operand, tensor in self.problem.operands.items():
+            outer = self.original.operands[operand]
+            if tensor.dtype is not outer.dtype or not tensor.layout.same_memory(outer.layout):
+                layout = replace(tensor.layout, shape=outer.layout.shape)
+                pairs.append((outer, replace(tensor, name=f"staged_{operand}", layout=layout)))
+        return pairs
 
 
 def stored_as(
@@ -49,40 +77,11 @@ def stored_as(
             else replace(storage, dtype=dtype)
         )
     bias = problem.bias and types.get("bias", problem.bias)
+    if storages == list(problem.storages.values()) and bias == problem.bias:
+        return problem  # with all that it has worked out already
     return replace(problem, src=storages[0], weights=storages[1], dst=storages[2], bias=bias)
-
-
-def with_channels_in(problem: Conv, multiple: int) -> Conv:
-    """A problem of one group, channels-last, with its factors' channels rounded up. A bias
-    gradient is left out, as it needs no padding."""
-    shape = problem.geometry
-    ic, oc = (ceil_div(each, multiple) * multiple for each in (shape.ic, shape.oc))
-    padded = replace(shape, ic=ic, oc=shape.oc if problem.is_forward else oc)
-    bias = problem.bias if problem.is_forward else None
-    return stored_as(replace(problem, geometry=padded, bias=bias))
-
-
-@lru_cache(maxsize=256)
-def stage(problem: Conv, wanted: Conv, device: Device) -> Staging:
-    """Each operand that `wanted` stores otherwise goes through a scratch buffer. Any channels that
-    `wanted` adds are zeros."""
-    before, after, names, expected_us = Plan(), Plan(), {}, 0.0
-    for operand, tensor in wanted.operands.items():
-        outer, inner = problem.operands[operand], replace(tensor, name=f"staged_{operand}")
-        inner = replace(inner, layout=replace(inner.layout, shape=outer.layout.shape))
-        if inner.dtype is outer.dtype and inner.layout.same_memory(outer.layout):
-            continue
-        names[outer.name] = inner.name
-        before += Plan(scratch=(Scratch(inner.name, inner.nbytes),))
-        if outer.role is not Role.OUTPUT:
-            reorder = nested_reorder(device, outer, inner)
-            before, expected_us = before + reorder.plan, expected_us + reorder.expected_us
-        if outer.role is not Role.INPUT:
-            reorder = nested_reorder(device, inner, outer)
-            after, expected_us = after + reorder.plan, expected_us + reorder.expected_us
-    return Staging(wanted, expected_us, before, after, names)
 
 
 @lru_cache(maxsize=256)
 def channels_last_staging(problem: Conv, device: Device) -> Staging:
-    return stage(problem, stored_as(problem), device)
+    return Staging(problem, stored_as(problem), device)

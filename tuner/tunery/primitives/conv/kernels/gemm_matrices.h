@@ -42,6 +42,11 @@ INLINE int are_within(Place line, Place step, s32 depth, s32 height, s32 width) 
          (!CLIPS_W | is_inside(line.x + step.x, width));
 }
 
+INLINE INDEX image_offset(const bool is_planar, u32 channels, u32 plane, u32 c, u32 point) {
+  if (is_planar) return ((INDEX)(point / plane) * channels + c) * plane + point % plane;
+  return (INDEX)point * channels + c;
+}
+
 #if !BACKWARD_DATA
 
 typedef struct {
@@ -69,12 +74,7 @@ INLINE Place tap_place(Product product, u32 index) {
   return place;
 }
 
-INLINE INDEX dst_offset(u32 c, u32 point) {
-  const u32 plane = OD * OH * OW;
-  if (DST_IS_PLANAR) return ((INDEX)(point / plane) * GROUPS * OC + c) * plane + point % plane;
-  return (INDEX)point * GROUPS * OC + c;
-}
-
+#define dst_offset(c, point) image_offset(DST_IS_PLANAR, GROUPS* OC, OD* OH* OW, c, point)
 #define are_within_src(line, step) are_within(line, step, ID, IH, IW)
 
 #endif
@@ -170,6 +170,10 @@ INLINE Place b_step(Product product, u32 k) {
 }
 
 INLINE Place result_row(Product product, u32 m) {
+  if (SD == 1 && SH == 1 && SW == 1) { // rows are then points, and need no divisions
+    return plain_place(image_offset(SRC_IS_PLANAR, GROUPS * IC, ID * IH * IW, product.g * IC, m),
+                       m < ROWS);
+  }
   const Point at = input_of(m);
   const u32 z = product.d.first_input + at.d * SD, y = product.h.first_input + at.h * SH,
             x = product.w.first_input + at.w * SW;

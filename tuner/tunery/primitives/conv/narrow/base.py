@@ -15,7 +15,7 @@ from tunery.primitives.conv import source
 from tunery.primitives.conv.narrow.sweep import sweep_constants
 from tunery.primitives.conv.problem import Conv
 from tunery.primitives.conv.reductions import column_sums, combine, partial_layout
-from tunery.primitives.conv.staging import Staging, stage, stored_as
+from tunery.primitives.conv.staging import Staging, stored_as
 from tunery.primitives.implementation import Implementation
 from tunery.primitives.problem import Role, Tensor
 from tunery.records import Config
@@ -160,4 +160,4 @@ def filter_strides(problem: Conv) -> tuple[int, int]:
 
 @lru_cache(maxsize=256)
 def _staging(implementation: Narrow, problem: Conv, device: Device) -> Staging:
-    return stage(problem, implementation.wanted(problem), device)
+    return Staging(problem, implementation.wanted(problem), device)

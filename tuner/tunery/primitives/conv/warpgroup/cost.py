@@ -1,11 +1,11 @@
 """The kernel's expected time."""
 
-from math import gcd
 from typing import NamedTuple
 
 from tunery.codegen import ceil_div
 from tunery.primitives.conv import reductions
-from tunery.primitives.conv.warpgroup.design import WIDEST_COPY, Design, Work
+from tunery.primitives.conv.warpgroup.design import Design, Tile, lag
+from tunery.primitives.conv.warpgroup.work import WIDEST_COPY, Work
 
 _CYCLES_A_US = 1755
 _PLAIN = ("sum", "relu", "linear", "clip", "add", "mul")  # other post-ops cost several of these
@@ -41,14 +41,21 @@ class Costs(NamedTuple):
 _FITTED = Costs()
 
 
-def expected_us(work: Work, design: Design, costs: Costs = _FITTED) -> float:
+def expected_us(tile: Tile, design: Design, costs: Costs = _FITTED) -> float:
+    work, sharers = tile.work, design.cluster * design.splits
     problem, device = work.problem, work.device
     units = max(1, int(device.compute_units * _USABLE[design.cluster]))
-    each_unit = ceil_div(design.groups(work), units)
-    waves = ceil_div(each_unit, design.resident(work))
+    each_unit = ceil_div(tile.number * sharers, units)
+    waves = ceil_div(each_unit, tile.resident(design.stages, sharers))
     steps = -(-work.matrices.steps // (work.tile_k * design.cluster * design.splits))
-    step, storing, lag = _step(work, design, costs), _storing(work, design, costs), design.lag(work)
-    alone = max(step + costs.drain * (not lag), (step + costs.latency) / (design.stages - 1 - lag))
+    step, storing, lags = (
+        _step(tile, design, costs),
+        _storing(work, design, costs),
+        lag(work, design.stages),
+    )
+    alone = max(
+        step + costs.drain * (not lags), (step + costs.latency) / (design.stages - 1 - lags)
+    )
     # A unit's work-groups overlap, so it is bound by their work or by one's waits.
     working = each_unit * (steps * step + storing)
     ending = storing * costs.lone / design.warpgroups + costs.exchange * (design.cluster > 1)
@@ -66,17 +73,18 @@ def expected_us(work: Work, design: Design, costs: Costs = _FITTED) -> float:
     return time_us
 
 
-def _step(work: Work, design: Design, costs: Costs) -> float:
+def _step(tile: Tile, design: Design, costs: Costs) -> float:
+    work = tile.work
     tile_m, tile_n = design.tile_m, design.tile_n
     terms = work.pieces * (work.pieces + 1) // 2
     # Narrow products wait for shared memory.
     multiplying = terms * work.slices / 4 * tile_m * max(tile_n / 32, (tile_n + 64) / 64)
     loading = 0.0
-    for factor, lines in zip(work.factors, (tile_m, tile_n), strict=True):
-        copies = WIDEST_COPY // gcd(WIDEST_COPY, factor.run * work.size)
+    for vec, lines in zip(work.vectors, (tile_m, tile_n), strict=True):
+        copies = WIDEST_COPY // (vec * work.size)
         loading += lines * (costs.line + costs.narrow * (copies.bit_length() - 1))
     loading *= 1 + (costs.caching if design.cached else costs.ragged * work.rereads)
-    issuing = design.warpgroups * sum(design.slots(work)) * costs.copy
+    issuing = design.warpgroups * tile.copies * costs.copy
     return _overlapped(costs.product * multiplying, work.pieces * max(loading, issuing), 3)
 
 

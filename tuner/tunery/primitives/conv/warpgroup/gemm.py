@@ -14,7 +14,8 @@ from tunery.plan import Launch, Plan, Scratch
 from tunery.primitives.conv import matrices, reductions, source
 from tunery.primitives.conv.problem import Conv
 from tunery.primitives.conv.warpgroup import cost
-from tunery.primitives.conv.warpgroup.design import SLICE_BYTES, Design, Work, designs, works
+from tunery.primitives.conv.warpgroup.design import WARPGROUP, Design, Tile, designs, lag, tiles
+from tunery.primitives.conv.warpgroup.work import SLICE_BYTES, Work, works
 from tunery.primitives.implementation import Implementation
 from tunery.records import Config
 
@@ -77,9 +78,10 @@ def _ranked(problem: Conv, device: Device) -> dict[Design, float]:
     """The designs that have a chance, best first, with their expected times. Without the others,
     a config that is adapted from another problem can't be far off."""
     times = sorted(
-        (cost.expected_us(work, design), design)
+        (cost.expected_us(tile, design), design)
         for align, work in works(problem, device).items()
-        for design in designs(align, work)
+        for tile in tiles(work)
+        for design in designs(align, tile)
     )
     return {design: us for us, design in times if us <= _HOPELESS_FACTOR * times[0][0]}
 
@@ -93,17 +95,20 @@ def _has_zero_point(problem: Conv) -> bool:
 
 
 def _gemm(work: Work, design: Design, parts: reductions.Parts) -> Launch:
-    problem, device, shared_bytes = work.problem, work.device, design.shared_bytes(work)
+    problem, device, sharers = work.problem, work.device, design.cluster * design.splits
+    tile = Tile.of(work, design.tile_m, design.tile_n, design.warpgroups)
+    shared_bytes = tile.shared_bytes(design.stages, sharers)
     constants = {
         **source.constants(problem),
-        **matrices.constants(problem, work.widest),
+        **matrices.constants(problem, work.vectors),
         **parts.constants,
         **_spans(work),
         **_instruction(work, design.tile_n),
+        **dict(zip(("A_ORDER", "B_ORDER"), work.orders, strict=True)),
         "TILE_M": design.tile_m,
         "TILE_N": design.tile_n,
         "STAGES": design.stages,
-        "LAG": design.lag(work),
+        "LAG": lag(work, design.stages),
         "COPY_CACHE": '"ca"' if design.cached else '"cg"',
         "PIECES": work.pieces,
         "SLICES": work.slices,
@@ -111,7 +116,7 @@ def _gemm(work: Work, design: Design, parts: reductions.Parts) -> Launch:
         "PLANE": work.result_plane,
         "PRODUCTS": work.matrices.count,
         "HAS_ZERO_POINT": _has_zero_point(problem),
-        "RESIDENT_GROUPS": design.resident(work),
+        "RESIDENT_GROUPS": tile.resident(design.stages, sharers),
         "SHARED_ELEMENTS": shared_bytes // 2,
     }
     offsets = [reads("offsets", DataType.S32)] * _has_zero_point(problem)
@@ -120,8 +125,8 @@ def _gemm(work: Work, design: Design, parts: reductions.Parts) -> Launch:
         [*source.headers(problem), *_SOURCES],
         constants,
         source.parameters(problem) + parts.parameters + offsets,
-        groups=design.groups(work),
-        threads=design.threads,
+        groups=tile.number * sharers,
+        threads=WARPGROUP * design.warpgroups,
         sub_group=32,
         shared_bytes=shared_bytes * device.is_gpu,
         cluster=design.cluster,

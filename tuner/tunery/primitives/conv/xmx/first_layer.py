@@ -17,7 +17,7 @@ from tunery.primitives.conv.narrow.base import Grid, Narrow, render
 from tunery.primitives.conv.narrow.patch import SLOT, Extent, Patch, Tile, channel_patch, row_patch
 from tunery.primitives.conv.narrow.sweep import initializer
 from tunery.primitives.conv.problem import Conv
-from tunery.primitives.conv.staging import Staging, stage, stored_as
+from tunery.primitives.conv.staging import Staging, stored_as
 from tunery.primitives.problem import Role
 from tunery.records import Config
 
@@ -120,7 +120,7 @@ class _Design:
     def _in_f32(self) -> Staging:
         """Atomics add to dense f32 gradients, which nested reorders turn into the caller's."""
         types = dict.fromkeys(("weights", "bias"), DataType.F32)
-        return stage(self.problem, stored_as(self.problem, types=types), self.device)
+        return Staging(self.problem, stored_as(self.problem, types=types), self.device)
 
     def _render(self, problem: Conv, parts: int) -> Plan:
         image, shift, gradient = self.patches

@@ -3,8 +3,8 @@
 // other device it is emulated, with the PTX ISA's layouts, so that the kernel can be tested without
 // a GPU.
 //
-// A tile is rows of 128 bytes, and the 16-byte chunks of row r are swizzled by r % 8. If the matrix
-// lies along k, a row is a line. Otherwise it is one k of 64 lines, and 64 rows make a block.
+// A tile is rows of 128 bytes, and the 16-byte chunks of row r are swizzled by r % 8. A row is a
+// line or, where 16-bit elements lie across k, one k of 64 lines. Then 64 rows make a block.
 // Offsets into shared memory count bytes here.
 
 #define ROW_BYTES 128
@@ -12,7 +12,8 @@
 #define BLOCK_BYTES (64 * ROW_BYTES)
 #define TILE_K (ROW_BYTES / ELEMENT_BYTES)
 #define SLICE_K (SLICE_BYTES / ELEMENT_BYTES)
-#define SLICE_AT(X, slice) ((slice) * (X##_ALONG_K ? SLICE_BYTES : SLICE_K * ROW_BYTES))
+#define HAS_LINES_AS_ROWS(X) (X##_ALONG_K || ELEMENT_BYTES != 2)
+#define SLICE_AT(X, slice) ((slice) * (HAS_LINES_AS_ROWS(X) ? SLICE_BYTES : SLICE_K * ROW_BYTES))
 
 // A thread's sum number i lies so many rows and columns from its first.
 #define SUMS (TILE_N / 2)
@@ -63,7 +64,8 @@ INLINE u32 element_at(u32 start, u32 line, u32 k, const bool is_along_k) {
 }
 
 #define ELEMENT(X, start, line, k)                                                                 \
-  (Number) TO_FLOAT(X##_TYPE, *SHARED_AT(X##_TYPE, shared, element_at(start, line, k, X##_ALONG_K)))
+  (Number) TO_FLOAT(                                                                               \
+      X##_TYPE, *SHARED_AT(X##_TYPE, shared, element_at(start, line, k, HAS_LINES_AS_ROWS(X))))
 
 static __attribute__((noinline)) void start_product(Number* sums, Arena shared, u32 a, u32 b,
                                                     const bool adds) {

@@ -1,5 +1,10 @@
-// Moves tiles of A and B to shared memory. A thread has one place in a row, in every PASS-th row:
-// its slots. Where the matrix lies along k they share a step, and otherwise a line for each block.
+// Moves tiles of A and B to shared memory. A thread copies one vector to each of its slots, whose
+// places depend on the matrix's X_ORDER:
+//
+//   ALONG   it lies along k. The slots have one place in every PASS-th row, and share a step.
+//   ACROSS  it lies across k, and so does its tile. The same slots share a line for each block.
+//   TURNED  it lies across k, but only 16-bit tiles may. So its elements are copied one by one,
+//           to slots that are 32 lines or PASS steps apart.
 //
 // A stage has a tile for each of a matrix's PIECES, which lie X_SPAN apart in memory.
 
@@ -10,18 +15,37 @@
 #define PIECE_BYTES ((TILE_M + TILE_N) * ROW_BYTES)
 #define STAGE_BYTES (PIECES * PIECE_BYTES)
 
-#define ACROSS(X) (TILE_K / X##_VEC)
-#define PASS(X) (THREADS / ACROSS(X))
+#define IN_ROW(X) (TILE_K / X##_VEC)
+#define PASS(X) (THREADS / IN_ROW(X))
 #define SLOTS(X) CEIL_DIV(X##_LINES, PASS(X))
-#define INNER(X) (THREAD_ID % ACROSS(X) * X##_VEC)
-#define SLOT_ROW(X, slot) (THREAD_ID / ACROSS(X) + (slot)*PASS(X))
-#define SLOT_LINE(X, slot) (X##_ALONG_K ? SLOT_ROW(X, slot) : (slot)*PASS(X) / 64 * 64 + INNER(X))
-#define SLOT_K(X, slot) (X##_ALONG_K ? INNER(X) : THREAD_ID / ACROSS(X) + (slot)*PASS(X) % 64)
+#define INNER(X) (THREAD_ID % IN_ROW(X) * X##_VEC)
+#define SLOT_ROW(X, slot) (THREAD_ID / IN_ROW(X) + (slot)*PASS(X))
 #define HAS_SLOT(X, slot) (((slot) + 1) * PASS(X) <= X##_LINES || SLOT_ROW(X, slot) < X##_LINES)
+
+#define ALONG_LINE SLOT_ROW
+#define ALONG_K(X, slot) INNER(X)
 // A multiple of eight rows leaves the swizzle as it is.
-#define OWN_AT(X, slot)                                                                            \
-  swizzled(THREAD_ID / ACROSS(X) + (slot)*PASS(X) % 8, INNER(X) * ELEMENT_BYTES)
-#define ROWS_AT(X, slot) (X##_START + (slot)*PASS(X) / 8 * 8 * ROW_BYTES)
+#define ALONG_OWN(X, slot)                                                                         \
+  swizzled(THREAD_ID / IN_ROW(X) + (slot)*PASS(X) % 8, INNER(X) * ELEMENT_BYTES)
+#define ALONG_ROWS(X, slot) ((slot)*PASS(X) / 8 * 8)
+
+#define ACROSS_LINE(X, slot) ((slot)*PASS(X) / 64 * 64 + INNER(X))
+#define ACROSS_K(X, slot) (THREAD_ID / IN_ROW(X) + (slot)*PASS(X) % 64)
+#define ACROSS_OWN ALONG_OWN
+#define ACROSS_ROWS ALONG_ROWS
+
+// A warp takes 8 lines by 4 steps, which lie in different banks.
+#define OWN_LINE (THREAD_ID % 8 + THREAD_ID / 32 % 4 * 8)
+#define OWN_K (THREAD_ID / 8 % 4 + THREAD_ID / 128 * 4)
+#define TURNED_LINE(X, slot) (OWN_LINE + TURNED_ROWS(X, slot))
+#define TURNED_K(X, slot) (OWN_K + (slot) / (X##_LINES / 32) * PASS(X))
+#define TURNED_OWN(X, slot) swizzled(OWN_LINE, TURNED_K(X, slot) * ELEMENT_BYTES)
+#define TURNED_ROWS(X, slot) ((slot) % (X##_LINES / 32) * 32)
+
+#define SLOT_LINE(X, slot) CAT(X##_ORDER, _LINE)(X, slot)
+#define SLOT_K(X, slot) CAT(X##_ORDER, _K)(X, slot)
+#define OWN_AT(X, slot) CAT(X##_ORDER, _OWN)(X, slot)
+#define ROWS_AT(X, slot) (X##_START + CAT(X##_ORDER, _ROWS)(X, slot) * ROW_BYTES)
 #define FOR_SLOTS(X) UNROLL for (int slot = 0; slot < SLOTS(X); ++slot)
 
 typedef struct {
