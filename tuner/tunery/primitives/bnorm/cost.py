@@ -1,6 +1,5 @@
 """The parts of batch norm's cost model: a memory-bound kernel is as fast as its loads in flight."""
 
-from functools import lru_cache
 from math import sqrt
 
 from tunery.codegen import ceil_div
@@ -26,12 +25,6 @@ def launch_us(device: Device) -> float:
     return 2.0 if device.is_gpu else 10.0
 
 
-@lru_cache(maxsize=256)
-def moved_bytes(problem: BatchNorm) -> int:
-    return problem.bytes_moved
-
-
-@lru_cache(maxsize=256)
 def summed_bytes(problem: BatchNorm) -> int:
     """What one pass of the sums reads."""
     return problem.tensors[0].nbytes * problem.reduces * (1 if problem.is_forward else 2)

@@ -1,36 +1,23 @@
 """Batch norm for any device. The kernels say what each parameter trades."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import product
+from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import cast
 
 from tunery.codegen import Constants, Parameter, ceil_div, launch, reads, writes
 from tunery.device import Device
 from tunery.errors import ConfigError
 from tunery.plan import Fill, Launch, Plan, Scratch
 from tunery.primitives.bnorm import cost, source
+from tunery.primitives.bnorm.knobs import Group, Knobs, power_of_two, searched
 from tunery.primitives.bnorm.problem import BatchNorm
 from tunery.primitives.bnorm.view import View, exact_view, wide_view
 from tunery.primitives.implementation import Implementation
 from tunery.records import Config
 
-_MOST_ROWS = 4096  # for one work item: a longer sum in f32 loses digits
-_MOST_UNROLL = 8
 _SECTOR_BYTES = 32
-
-
-class Knobs(NamedTuple):
-    far: int = 0
-    icb: int = 32
-    mv: int = 8
-    sspb: int = 1
-    uspb: int = 1
-    uspu: int = 1
-    wg: int = 64
-    passes: int = 1
-    fuse: int = 0
 
 
 @dataclass(frozen=True)
@@ -47,8 +34,9 @@ class Portable(Implementation[BatchNorm]):
         return "the tensor is empty" if 0 in problem.shape else None
 
     def configs(self, problem: BatchNorm, device: Device) -> Iterator[Config]:
-        fitted = (_fit(self, problem, device, knobs) for knobs in _space(self, problem, device))
-        return (knobs._asdict() for knobs in dict.fromkeys(fitted))
+        views = dict.fromkeys(self.view(problem, mv) for mv in self.widths(problem, device))
+        listed = chain.from_iterable(searched(problem, device, each) for each in views)
+        return (knobs._asdict() for knobs in dict.fromkeys(listed))
 
     def adapt(self, problem: BatchNorm, device: Device, wanted: Config) -> Config:
         """Any positive values will do, listed or not. Missing ones come from the cost model."""
@@ -63,7 +51,10 @@ class Portable(Implementation[BatchNorm]):
             )
             best = min(listed, key=lambda each: self.expected_us(problem, device, each), default={})
             known = {**best, **known}
-        return _fit(self, problem, device, _knobs(known))._asdict()
+        far, icb, mv, sspb, uspb, uspu, wg, passes, fuse = _knobs(known)
+        tensor = self.view(problem, power_of_two(min(mv, max(8, 16 // problem.dtype.size))))
+        group = Group(problem, device, tensor, icb, wg)
+        return group.fit(far, sspb, uspb, uspu, passes, fuse)._asdict()
 
     def expected_us(self, problem: BatchNorm, device: Device, config: Config) -> float:
         knobs = _knobs(config)
@@ -81,7 +72,7 @@ class Portable(Implementation[BatchNorm]):
             return cost.stream_us(device, nbytes * overhead / efficiency, groups, in_flight)
 
         summed = cost.summed_bytes(problem)
-        moved = cost.moved_bytes(problem) - cost.cached_bytes(device, summed)
+        moved = problem.bytes_moved - cost.cached_bytes(device, summed)
         if knobs.fuse:
             rows_each = ceil_div(tensor.rows, row_threads)
             return cost.launch_us(device) + walk_us(knobs.passes * summed + moved, rows_each)
@@ -196,72 +187,4 @@ class _Kernels:
 
 
 def _knobs(config: Config) -> Knobs:
-    return Knobs(**{name: int(value) for name, value in config.items()})
-
-
-def _space(owner: Portable, problem: BatchNorm, device: Device) -> Iterator[Knobs]:
-    is_gpu = device.is_gpu
-    for mv, wg in product(owner.widths(problem, device), (128, 256, 512) if is_gpu else (16, 64)):
-        tensor = owner.view(problem, mv)
-        for lanes in _lane_counts(problem, tensor, wg):
-            icb = lanes * tensor.ch
-            if not problem.reduces:
-                for uspb in (2, 4, 8) if is_gpu else (32, 256):
-                    yield Knobs(0, icb, mv, 1, uspb, uspb if is_gpu else 4, wg)
-                continue
-            rows_each = ceil_div(tensor.rows * lanes, wg)
-            if rows_each <= _MOST_ROWS:
-                yield from (Knobs(0, icb, mv, 1, 1, uspu, wg, fuse=1) for uspu in (4, 8))
-            per_unit = rows_each * tensor.strips(lanes) / device.compute_units
-            uspb = 8 if is_gpu else 128
-            for groups, far in product((2, 4, 8), (0, 1)):
-                sspb = 4 * ceil_div(int(per_unit) + 1, 4 * groups)
-                yield Knobs(far, icb, mv, sspb, uspb, 4, wg)
-            # Never faster, but there for inputs that one pass would get wrong.
-            yield Knobs(0, icb, mv, sspb, uspb, 4, wg, passes=2)
-
-
-def _lane_counts(problem: BatchNorm, tensor: View, wg: int) -> list[int]:
-    counts = tensor.lane_counts(min(32, wg // tensor.ch))
-    if tensor.is_planar:
-        return [each for each in counts if tensor.suits_planes(each, _MOST_UNROLL * wg)]
-    # Narrow strips read short runs, and pay only where they let a group sum a whole strip.
-    is_small = problem.reduces and tensor.rows <= 4 * _MOST_UNROLL * wg
-    return counts[-5 if is_small else -3 :]
-
-
-def _fit(owner: Portable, problem: BatchNorm, device: Device, knobs: Knobs) -> Knobs:
-    """The nearest knobs that work, with those that have no effect set to one value."""
-    tensor = owner.view(problem, _power_of_two(min(knobs.mv, max(8, 16 // problem.dtype.size))))
-    sub_group = next(iter(device.sub_group_sizes), 1)
-    fewest = max(knobs.icb, sub_group, tensor.lane_counts(1)[0] * tensor.ch)
-    wg = _power_of_two(min(max(knobs.wg, fewest), device.max_threads))
-    lanes = tensor.lane_counts(max(1, min(knobs.icb, wg) // tensor.ch))[-1]
-    # The partial sums, and five floats for each channel of the strip, are in local memory.
-    while 4 * lanes * tensor.ch * (2 * wg // max(lanes, sub_group) + 5) > device.shared_bytes:
-        wg //= 2
-        lanes = min(lanes, wg // tensor.ch)
-    while problem.in_place and tensor.shares_vectors(lanes):
-        lanes *= 2
-        wg = max(wg, lanes)
-    rows_each = ceil_div(tensor.rows * lanes, wg)
-    most = min(rows_each, _MOST_ROWS)
-    fuse = bool(knobs.fuse) and problem.reduces and tensor.fold == 1 and rows_each <= _MOST_ROWS
-    sums_apart = problem.reduces and not fuse
-    return Knobs(
-        far=int(
-            bool(knobs.far) and sums_apart and device.float_atomics and not problem.deterministic
-        ),
-        icb=lanes * tensor.ch,
-        mv=tensor.vec,
-        sspb=min(max(knobs.sspb, 1), most) if sums_apart else 1,
-        uspb=1 if fuse else min(max(knobs.uspb, 1), most),
-        uspu=min(max(knobs.uspu, 1), _MOST_UNROLL, most),
-        wg=wg,
-        passes=2 if knobs.passes > 1 and problem.is_forward and problem.reduces else 1,
-        fuse=int(fuse),
-    )
-
-
-def _power_of_two(most: int) -> int:
-    return 1 << max(most, 1).bit_length() - 1
+    return Knobs(**cast("Mapping[str, int]", config))

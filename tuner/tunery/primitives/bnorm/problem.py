@@ -53,6 +53,10 @@ class BatchNorm(Problem):
     )
     descriptor_keys = ("mb", "ic", *_AXES, "eps")
 
+    def __hash__(self) -> int:
+        """Caches ask for it with every config that is ranked."""
+        return hash(self.text)
+
     @classmethod
     def claims(cls, descriptor: str) -> bool:
         return "ic" in descriptor and not re.search("oc|k[dhw]", descriptor)
@@ -185,16 +189,16 @@ class BatchNorm(Problem):
     def channels(self) -> int:
         return self.shape[1]
 
-    @property
+    @cached_property
     def points(self) -> int:
         """How many values each channel has."""
         return self.shape[0] * prod(self.shape[2:])
 
-    @property
+    @cached_property
     def is_forward(self) -> bool:
         return self.direction.startswith("FWD")
 
-    @property
+    @cached_property
     def is_channels_last(self) -> bool:
         return self.tag == expand_tag("axb", len(self.shape))
 
@@ -206,18 +210,18 @@ class BatchNorm(Problem):
     def has_relu(self) -> bool:
         return "R" in self.flags or "A" in self.flags
 
-    @property
+    @cached_property
     def has_workspace(self) -> bool:
         return self.has_relu and self.direction != "FWD_I"
 
-    @property
+    @cached_property
     def mask_bands(self) -> int:
         """The workspace is a bit for each element, in memory order, except that of every so many
         64-bit words, all the first come first, then all the second, and so on."""
         is_banded = self.is_channels_last and self.channels % 64 == 0
         return max(1, self.channels // 64) if is_banded else 1
 
-    @property
+    @cached_property
     def reduces(self) -> bool:
         """Whether any output depends on a sum over the batch."""
         has_gradients = self.direction == "BWD_DW" and ("C" in self.flags or "H" in self.flags)

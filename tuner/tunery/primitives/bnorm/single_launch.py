@@ -1,13 +1,17 @@
 """Batch norm for NVIDIA in one launch. The kernel says what each parameter trades."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from operator import itemgetter
+from typing import Any
 
 from tunery.codegen import ceil_div, launch, writes
 from tunery.device import Device
 from tunery.plan import Plan, Scratch
-from tunery.primitives.bnorm import source, split_cost
+from tunery.primitives.bnorm import source
 from tunery.primitives.bnorm.problem import BatchNorm
-from tunery.primitives.bnorm.split import Split, all_splits, view_of
+from tunery.primitives.bnorm.split import Block, Split, all_splits, view_of
+from tunery.primitives.bnorm.split_cost import Costs
 from tunery.primitives.implementation import Implementation
 from tunery.records import Config
 
@@ -15,6 +19,9 @@ _SOURCES = [
     *source.FORMULAS,
     *(source.KERNELS / name for name in ("strip.h", "trade.h", "single_launch.cu")),
 ]
+_split_values: Callable[[Config], tuple[Any, ...]] = itemgetter(
+    "wg", "icb", "mv", "fold", "splits", "resident", "sync"
+)
 
 
 class SingleLaunch(Implementation[BatchNorm]):
@@ -27,19 +34,21 @@ class SingleLaunch(Implementation[BatchNorm]):
             return "nothing is summed over the batch, so any kernel reads the tensor once"
         if 0 in problem.shape:
             return "the tensor is empty"
-        if next(all_splits(problem, device), None) is None:
+        if not any(self.configs(problem, device)):
             return "a thread would have more rows than it can keep or sum"
         return None
 
     def configs(self, problem: BatchNorm, device: Device) -> Iterator[Config]:
+        evictions = {is_kept: _evictions(problem, device, is_kept) for is_kept in (False, True)}
         for split in all_splits(problem, device):
+            block = split.block
             for regs, slots in split.placements():
-                for evict in _evictions(problem, device, is_kept=regs + slots == split.steps):
+                for evict in evictions[regs + slots == split.steps]:
                     yield {
-                        "wg": split.threads,
-                        "icb": split.lanes * split.tensor.ch,
-                        "mv": split.tensor.vec,
-                        "fold": split.tensor.fold,
+                        "wg": block.threads,
+                        "icb": block.channels,
+                        "mv": block.tensor.vec,
+                        "fold": block.tensor.fold,
                         "splits": split.splits,
                         "sync": "grid" if split.is_grid else "cluster",
                         "resident": split.resident,
@@ -49,16 +58,16 @@ class SingleLaunch(Implementation[BatchNorm]):
                     }
 
     def expected_us(self, problem: BatchNorm, device: Device, config: Config) -> float:
-        regs, slots, evict = (int(config[name]) for name in ("regs", "slots", "evict"))
-        return split_cost.expected_us(_split(problem, device, config), regs, slots, evict)
+        costs = _costs(problem, device, *_split_values(config))
+        return costs.expected_us(int(config["regs"]), int(config["slots"]), int(config["evict"]))
 
     def plan(self, problem: BatchNorm, device: Device, config: Config) -> Plan:
-        split = _split(problem, device, config)
-        tensor, regs, in_shared = split.tensor, int(config["regs"]), int(config["slots"])
+        split = _split(problem, device, *_split_values(config))
+        block, regs, in_shared = split.block, int(config["regs"]), int(config["slots"])
         streamed = split.steps - regs - in_shared
-        tail_rows = tensor.rows - split.steps * split.step
+        tail_rows = block.tensor.rows - split.steps * split.step
         constants = {
-            **source.constants(problem, tensor, split.lanes, split.mask_bits),
+            **source.constants(problem, block.tensor, block.lanes, block.mask_bits),
             "SPLITS": split.splits,
             "STEP": split.step,
             "STEADY": split.steady_step > 0,
@@ -71,7 +80,7 @@ class SingleLaunch(Implementation[BatchNorm]):
             "EVICT": config["evict"],
         }
         groups = split.teams * split.splits
-        words = 2 * split.strips * split.splits * int(config["icb"])
+        words = 2 * block.strips * split.splits * block.channels
         scratch = Scratch("mailboxes", 8 * words, True), Scratch("turns", 4 * groups, True)
         buffers = [writes("mailboxes", "u64", shared=True), writes("turns", "u32")]
         kernel = launch(
@@ -80,8 +89,8 @@ class SingleLaunch(Implementation[BatchNorm]):
             constants,
             source.parameters(problem, loads_early=True) + buffers * split.is_grid,
             groups=groups,
-            threads=split.threads,
-            shared_bytes=in_shared * split.item_bytes * split.threads,
+            threads=block.threads,
+            shared_bytes=in_shared * block.item_bytes * block.threads,
             cooperative=split.is_grid,
             cluster=1 if split.is_grid else split.splits,
         )
@@ -95,8 +104,27 @@ def _evictions(problem: BatchNorm, device: Device, is_kept: bool) -> list[int]:
     return [0] * (share < 0.1) + [1] + [2] * (share > 0.75 or not is_kept)
 
 
-def _split(problem: BatchNorm, device: Device, config: Config) -> Split:
-    tensor = view_of(problem, int(config["mv"]), int(config["fold"]))
-    threads, icb, splits, resident = (int(config[k]) for k in ("wg", "icb", "splits", "resident"))
-    is_grid = config["sync"] == "grid"
-    return Split(problem, device, tensor, threads, icb // tensor.ch, splits, resident, is_grid)
+def _split(
+    problem: BatchNorm,
+    device: Device,
+    wg: int,
+    icb: int,
+    mv: int,
+    fold: int,
+    splits: int,
+    resident: int,
+    sync: str,
+) -> Split:
+    return Split(_block(problem, device, wg, icb, mv, fold), splits, resident, sync == "grid")
+
+
+@lru_cache(maxsize=64)
+def _block(problem: BatchNorm, device: Device, wg: int, icb: int, mv: int, fold: int) -> Block:
+    tensor = view_of(problem, mv, fold)
+    return Block(problem, device, tensor, wg, icb // tensor.ch)
+
+
+@lru_cache(maxsize=64)
+def _costs(problem: BatchNorm, device: Device, *values: Any) -> Costs:
+    """Configs that follow one another in the list mostly share a split."""
+    return Costs(_split(problem, device, *values))

@@ -1,67 +1,50 @@
 """The ways that `single_launch` can divide a problem among blocks and threads."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import chain, product
+from itertools import product
 
 from tunery.codegen import ceil_div
 from tunery.device import Device
 from tunery.primitives.bnorm import source
 from tunery.primitives.bnorm.problem import BatchNorm
-from tunery.primitives.bnorm.view import View, exact_view, wide_view
+from tunery.primitives.bnorm.view import MOST_ROWS, View, exact_view, wide_view
 
 _WARP = 32
 _REGISTER_FILE = 65536
 _RESERVED_SHARED_BYTES = 1024  # the driver's, for each block
 _MOST_STATIC_BYTES = 48 * 1024
-_MOST_ROWS = 4096  # for one thread: a longer sum in f32 loses digits
 _LEAST_BUSY = 0.75  # the share of threads that must have rows
 _SMALL_STRIP = 8192  # vectors: planes are worth putting side by side up to so many
 _POLLED_WORDS = 36  # for one thread; more are worth it only beside many more rows
 
 
-@dataclass(frozen=True)
-class Split:
-    """How a problem's rows are divided among blocks, and where a thread keeps its own."""
+class Block:
+    """A shape of thread block, which takes `lanes` columns of a view of the problem.
 
-    problem: BatchNorm
-    device: Device
-    tensor: View
-    threads: int
-    lanes: int
-    splits: int
-    resident: int
-    is_grid: bool
+    Every untuned look-up lists a hundred of these and their splits, so each works out its figures
+    once, when it is made."""
 
-    @property
-    def strips(self) -> int:
-        return self.tensor.strips(self.lanes)
+    def __init__(
+        self, problem: BatchNorm, device: Device, tensor: View, threads: int, lanes: int
+    ) -> None:
+        self.problem, self.device, self.tensor = problem, device, tensor
+        self.threads, self.lanes = threads, lanes
+        self.strips, self.channels = tensor.strips(lanes), lanes * tensor.ch
+        self.most_splits = max(1, 2 * tensor.rows * lanes // threads)  # half a row a thread
+        self.vector_bytes = tensor.vec * problem.dtype.size
+        self.item_bytes = self.vector_bytes * (1 if problem.is_forward else 2)
+        adjacent = source.adjacent_lanes(problem, tensor, lanes)
+        parts = 2 * adjacent * tensor.ch * threads // _WARP
+        self.static_shared_bytes = 4 * (parts + 5 * self.channels) + 64
 
-    @property
-    def teams(self) -> int:
-        """Strips in progress at once."""
-        at_once = self.device.compute_units * self.resident // self.splits
-        return min(self.strips, at_once) if self.is_grid else self.strips
-
-    @cached_property
-    def steady_step(self) -> int:
-        """The whole ragged planes' worth of rows that the threads can take at once, or 0 if that
-        leaves too many idle or planes start in different places."""
-        tensor, threads = self.tensor, self.splits * self.threads // self.lanes
-        if not tensor.grain or tensor.shares_vectors(tensor.grain):
-            return 0
-        step = threads - threads % tensor.run_vectors
-        return step if step >= _LEAST_BUSY * threads else 0
-
-    @property
-    def step(self) -> int:
-        return self.steady_step or self.splits * self.threads // self.lanes
-
-    @cached_property
-    def steps(self) -> int:
-        """Whole rows for each thread. Some threads take one more, from the tail."""
-        return (self.tensor.rows - self.tensor.overhangs) // self.step
+        self.item_registers = item = max(2 - problem.is_forward, self.item_bytes // 4)
+        working = 24 + (4 - problem.is_forward) * tensor.ch + 2 * item
+        working += 8 * tensor.is_planar + 28 * bool(tensor.grain)  # offsets and edges
+        if problem.is_forward:
+            working += 4 * item * ("A" in problem.flags)  # vectors of src1 in flight
+        else:
+            working += 4 + 6 * problem.has_workspace
+        self.working_registers = working
 
     @property
     def mask_bits(self) -> int:
@@ -71,54 +54,58 @@ class Split:
         is_paired = tensor.vec == 4 and (tensor.grain or tensor.run) % 8 == 0 and neighbours > 1
         return 8 if is_paired else tensor.vec
 
+
+class Split:
+    """How a strip's rows are divided among blocks, and where a thread keeps its own."""
+
+    def __init__(self, block: Block, splits: int, resident: int, is_grid: bool) -> None:
+        self.block, self.splits, self.resident, self.is_grid = block, splits, resident, is_grid
+        tensor, row_threads = block.tensor, splits * block.threads // block.lanes
+        self.steady_step = _steady_step(tensor, row_threads) if tensor.grain else 0
+        self.step = self.steady_step or row_threads
+        # Whole rows for each thread. Some threads take one more, from the tail.
+        self.steps = (tensor.rows - tensor.overhangs) // self.step
+
+        traded = block.threads if is_grid else splits * block.channels
+        self.static_shared_bytes = block.static_shared_bytes + 8 * traded
+        each = (block.device.shared_bytes + _RESERVED_SHARED_BYTES) // resident
+        free = max(0, each - _RESERVED_SHARED_BYTES - self.static_shared_bytes)
+        can_copy = block.vector_bytes >= 4  # asynchronously
+        self.shared_capacity = can_copy * free // (block.item_bytes * block.threads)
+
+    @property
+    def teams(self) -> int:
+        """Strips in progress at once."""
+        at_once = self.block.device.compute_units * self.resident // self.splits
+        return min(self.block.strips, at_once) if self.is_grid else self.block.strips
+
     @property
     def traded_words(self) -> int:
         """The partial sums that a block adds up."""
-        strip, fold = self.lanes * self.tensor.ch, self.tensor.fold
-        return self.splits * fold * (min(strip, self.problem.channels) if fold > 1 else strip)
-
-    @property
-    def item_bytes(self) -> int:
-        return self.tensor.vec * self.problem.dtype.size * (1 if self.problem.is_forward else 2)
-
-    @property
-    def static_shared_bytes(self) -> int:
-        strip = self.lanes * self.tensor.ch
-        adjacent = source.adjacent_lanes(self.problem, self.tensor, self.lanes)
-        parts = 2 * adjacent * self.tensor.ch * self.threads // _WARP
-        traded = self.threads if self.is_grid else self.splits * strip
-        return 4 * (parts + 5 * strip + 2 * traded) + 64
-
-    @cached_property
-    def shared_capacity(self) -> int:
-        if self.tensor.vec * self.problem.dtype.size < 4:  # too narrow to copy asynchronously
-            return 0
-        each = (self.device.shared_bytes + _RESERVED_SHARED_BYTES) // self.resident
-        free = each - _RESERVED_SHARED_BYTES - self.static_shared_bytes
-        return max(0, free) // (self.item_bytes * self.threads)
-
-    @property
-    def register_capacity(self) -> int:
-        problem, tensor = self.problem, self.tensor
-        available = min(255, _REGISTER_FILE // (self.threads * self.resident) // 8 * 8)
-        item = max(2 - problem.is_forward, self.item_bytes // 4)
-        working = 24 + (4 - problem.is_forward) * tensor.ch + 2 * item
-        working += 8 * tensor.is_planar + 28 * bool(tensor.grain)  # offsets and edges
-        if problem.is_forward:
-            working += 4 * item * ("A" in problem.flags)  # vectors of src1 in flight
-        else:
-            working += 4 + 6 * problem.has_workspace
-        return max(0, (available - working) // item)
+        strip, fold = self.block.channels, self.block.tensor.fold
+        return self.splits * fold * (min(strip, self.block.problem.channels) if fold > 1 else strip)
 
     def placements(self) -> Iterator[tuple[int, int]]:
         """Ways to keep a thread's rows: how many in registers, and how many in shared memory."""
-        most = min(self.steps, self.register_capacity)
-        overflow = max(0, self.steps - self.shared_capacity)
+        block, steps = self.block, self.steps
+        if self.static_shared_bytes > _MOST_STATIC_BYTES or steps > MOST_ROWS:
+            return
+        available = min(255, _REGISTER_FILE // (block.threads * self.resident) // 8 * 8)
+        most = min(steps, max(0, available - block.working_registers) // block.item_registers)
+        overflow = max(0, steps - self.shared_capacity)
         fewest = overflow if overflow <= most else 0
         for regs in sorted({fewest, max(fewest, most // 2), most}):
-            slots = min(self.steps - regs, self.shared_capacity)
-            if slots or regs == self.steps:  # streamed rows need slots to pass through
+            slots = min(steps - regs, self.shared_capacity)
+            if slots or regs == steps:  # streamed rows need slots to pass through
                 yield regs, slots
+
+
+def _steady_step(tensor: View, row_threads: int) -> int:
+    """The whole ragged planes' worth of rows that the threads can take at once, or 0 if that
+    leaves too many idle or planes start in different places."""
+    step = row_threads - row_threads % tensor.run_vectors
+    is_steady = step >= _LEAST_BUSY * row_threads and not tensor.shares_vectors(tensor.grain)
+    return step * is_steady
 
 
 def view_of(problem: BatchNorm, vec: int, fold: int) -> View:
@@ -165,18 +152,12 @@ def _strips(problem: BatchNorm) -> Iterator[tuple[View, int]]:
 
 
 def all_splits(problem: BatchNorm, device: Device) -> Iterator[Split]:
+    """Some have no placement."""
     for threads, (tensor, lanes) in product((128, 256, 512), _strips(problem)):
-        if lanes * tensor.ch > threads:
-            continue
-        block = Split(problem, device, tensor, threads, lanes, 1, 1, is_grid=False)
-        for split in dict.fromkeys(chain(_in_clusters(block), _in_grid(block))):
-            fits = split.static_shared_bytes <= _MOST_STATIC_BYTES and any(split.placements())
-            if fits and split.steps <= _MOST_ROWS:
-                yield split
-
-
-def _most_splits(block: Split) -> int:
-    return max(1, 2 * block.tensor.rows * block.lanes // block.threads)  # half a row a thread
+        if lanes * tensor.ch <= threads:
+            block = Block(problem, device, tensor, threads, lanes)
+            yield from _in_clusters(block)
+            yield from _in_grid(block)
 
 
 def _cluster_sizes(device: Device) -> tuple[int, ...]:
@@ -184,38 +165,39 @@ def _cluster_sizes(device: Device) -> tuple[int, ...]:
     return (1, 2, 4, 8, 16) if device.compute_capability in (90, 100) else (1,)
 
 
-def _in_clusters(block: Split) -> Iterator[Split]:
+def _in_clusters(block: Block) -> Iterator[Split]:
     if block.tensor.fold > 1:  # a channel's copies lie in several strips
         return
-    units, most_splits = block.device.compute_units, _most_splits(block)
+    units = block.device.compute_units
+    wanted_groups = min(units, block.strips * min(block.most_splits, 8))
     residents = [each for each in (1, 2, 4, 8) if each * block.threads <= 1024]
     for splits in _cluster_sizes(block.device):
         groups = block.strips * splits
-        if splits > most_splits or 3 * groups < min(units, block.strips * min(most_splits, 8)):
+        if splits > block.most_splits or 3 * groups < wanted_groups:
             continue
-        enough = [each for each in residents if each >= ceil_div(groups, units)]
+        enough = [each for each in residents if each * units >= groups]
         # Clusters of four and more miss some multiprocessors, so the rest need spare room.
         for resident in enough[: 1 + (splits > 2)] or residents:
-            split = replace(block, splits=splits, resident=resident)
+            split = Split(block, splits, resident, is_grid=False)
             # Rows aren't streamed while most of the chip stands empty.
             if 2 * groups >= units or split.steps <= split.shared_capacity:
                 yield split
 
 
-def _in_grid(block: Split) -> Iterator[Split]:
+def _in_grid(block: Block) -> Iterator[Split]:
     fold = block.tensor.fold
-    # A channel's copies lie in several strips, which must then all run at once.
+    # Clusters do the same as waves, and need not keep in step.
+    clustered = max(_cluster_sizes(block.device)) * block.tensor.is_planar
     for resident in (1, 2):
+        places, last = block.device.compute_units * resident, 0
+        # A channel's copies lie in several strips, which must then all run at once.
         for waves in (1, 2, 3, 4, 6, 8) if fold == 1 else (1,):
-            at_once = block.device.compute_units * resident // ceil_div(block.strips, waves)
-            splits = min(at_once, _most_splits(block))
-            if splits * fold < 2:
+            splits = min(places // ceil_div(block.strips, waves), block.most_splits)
+            if splits == last or splits * fold < 2 or (waves > 1 and splits <= clustered):
                 continue
-            split = replace(block, splits=splits, resident=resident, is_grid=True)
-            if split.traded_words > split.threads * max(_POLLED_WORDS, split.steps // 2):
-                continue
-            if waves > 1 and block.tensor.is_planar and splits <= max(_cluster_sizes(block.device)):
-                continue  # clusters do the same, and need not keep in step
+            split, last = Split(block, splits, resident, is_grid=True), splits
+            if split.traded_words > block.threads * max(_POLLED_WORDS, split.steps // 2):
+                break
             yield split
             if split.steps <= split.shared_capacity:  # more waves would only add waiting
                 break

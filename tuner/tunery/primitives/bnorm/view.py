@@ -1,12 +1,14 @@
 """A tensor as rows and columns of aligned vectors. strip.h is the kernels' side of it."""
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from math import gcd, prod
 
 from tunery.codegen import ceil_div
 from tunery.layout import Axis, merge_axes
 from tunery.primitives.bnorm.problem import BatchNorm
+
+MOST_ROWS = 4096  # for one work item: a longer sum in f32 loses digits
 
 
 @dataclass(frozen=True)
@@ -26,18 +28,18 @@ class View:
 
     is_in_blocks = False  # whether a sub-group's vectors interleave, as blocks.h describes
 
-    @property
+    @cached_property
     def is_planar(self) -> bool:
         """Whether columns lie apart in memory, and it is rows that are neighbours."""
         return not (self.channel_axes and self.channel_axes[-1].stride == 1)
 
-    @property
+    @cached_property
     def run_vectors(self) -> int:
         """How many vectors cover a ragged plane, wherever it starts."""
         latest_start = self.grain - gcd(self.grain, self.run)
         return ceil_div(latest_start + self.run, self.grain) * self.grain // self.vec
 
-    @property
+    @cached_property
     def row_axes(self) -> tuple[Axis, ...]:
         """The axes along which rows lie, or if planes are ragged, along which those do."""
         points = self.vec // self.ch

@@ -70,7 +70,7 @@ class BlockIo(Implementation[Reorder]):
         blocks = _blocks_of(problem, config)
         sides = [(walk, width // BLOCK_LANES) for walk, width in blocks.sides]
         staged = blocks.staging.order if blocks.staging else None
-        time_us = cost.expected_us(device, sides, int(config["threads"]), staged)
+        time_us = cost.TileCost(device, sides).expected_us(int(config["threads"]), staged)
         return time_us * intel.block_io_factor(device)
 
     def plan(self, problem: Reorder, device: Device, config: Config) -> Plan:

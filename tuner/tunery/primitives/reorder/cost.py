@@ -5,7 +5,6 @@ gather's were set from trials of 23 on an H100.
 """
 
 from collections.abc import Sequence
-from math import prod
 
 from tunery.codegen import ceil_div
 from tunery.device import Device
@@ -13,22 +12,36 @@ from tunery.primitives.reorder.factors import Side
 from tunery.primitives.reorder.tiles import LINE_BYTES, SECTOR_BYTES, Walk, offset_at
 
 
-def expected_us(
-    device: Device, sides: Sequence[tuple[Walk, int]], threads: int, staging: Side | None
-) -> float:
-    """`sides` has each side's walk and vector width. `staging` is None with no shared memory."""
-    tile = sides[0][0].tile
-    launch_us, floor_us = _launch_us(device), tile.whole.problem.floor_us(device)
-    filled = prod(factor.size for factor in tile.whole.factors) / (tile.elements * tile.groups)
-    bytes_each = filled * sum(walk.elements * walk.item_bytes for walk, _ in sides) / threads
-    loss = (
-        sum(_access_loss(walk, width, threads, staging) for walk, width in sides)
-        + 0.035 * (32 / bytes_each) ** 2  # too little in flight
-        + 0.16 * device.compute_units / tile.groups  # the last groups run alone
-        + 0.0008 * bytes_each / (launch_us + floor_us)  # one group's own time shows
-        + 0.2 * (1 - filled)
-    )
-    return launch_us * (1 + 0.2 * min(loss, 2)) + floor_us * (0.95 + loss)
+class TileCost:
+    """Of one tile. `sides` has each side's walk and vector width."""
+
+    def __init__(self, device: Device, sides: Sequence[tuple[Walk, int]]) -> None:
+        tile, self._sides = sides[0][0].tile, sides
+        self._launch_us, self._floor_us = _launch_us(device), tile.whole.problem.floor_us(device)
+        filled = tile.whole.elements / (tile.elements * tile.groups)
+        self._bytes = filled * sum(walk.elements * walk.item_bytes for walk, _ in sides)
+        self._loss = (
+            sum(_run_loss(walk, width) for walk, width in sides)
+            + 0.16 * device.compute_units / tile.groups  # the last groups run alone
+            + 0.2 * (1 - filled)
+        )
+
+    def expected_us(self, threads: int, staging: Side | None) -> float:
+        """`staging` is None with no shared memory."""
+        (src, src_width), (dst, dst_width) = self._sides
+        bytes_each, vectors = self._bytes / threads, src.elements / src_width
+        loss = (
+            self._loss
+            + 0.035 * (32 / bytes_each) ** 2  # too little in flight
+            + 0.0008 * bytes_each / (self._launch_us + self._floor_us)  # one group's time shows
+            + 0.002 * (vectors + dst.elements / dst_width) / threads
+            + 0.1 * (1 - vectors / (ceil_div(int(vectors), threads) * threads))  # idle in loads
+        )
+        if staging is None:
+            loss += 0.025 * SECTOR_BYTES / src.run_bytes  # scattered loads
+        else:
+            loss += _slot_loss(*self._sides[1 - staging], threads)
+        return self._launch_us * (1 + 0.2 * min(loss, 2)) + self._floor_us * (0.95 + loss)
 
 
 def gather_us(device: Device, src: Walk, width: int) -> float:
@@ -45,19 +58,18 @@ def _launch_us(device: Device) -> float:
     return 1.2 if device.is_gpu else 10.0
 
 
-def _access_loss(walk: Walk, width: int, threads: int, staging: Side | None) -> float:
-    vectors = walk.elements / width
-    loss = 0.25 / (width * walk.item_bytes) + 0.002 * vectors / threads
-    if staging not in (None, walk.side) and not walk.is_regular(width):
-        loss += 0.14  # each piece's slot takes a division
-    elif staging not in (None, walk.side) and not walk.is_regular(width * threads):
-        loss += 0.2 / (width * walk.item_bytes)  # or each vector's does
+def _run_loss(walk: Walk, width: int) -> float:
+    """For narrow vectors, short runs, and runs that share sectors or lines with other tiles."""
     own = walk.in_own_order
     sectors = own.run_bytes / SECTOR_BYTES
-    loss += 0.03 * min(1 / sectors, 4) ** 2
+    loss = 0.25 / (width * walk.item_bytes) + 0.03 * min(1 / sectors, 4) ** 2
     if walk.side is Side.DST:
         return loss + 0.2 / sectors * (own.alignment < SECTOR_BYTES)
-    idle = 1 - vectors / (ceil_div(int(vectors), threads) * threads)
-    split_lines = min(1, LINE_BYTES / own.run_bytes) * (own.alignment < LINE_BYTES)
-    scattered = SECTOR_BYTES / walk.run_bytes * (staging is None)
-    return loss + 0.1 * idle + 0.05 * split_lines + 0.025 * scattered
+    return loss + 0.05 * min(1, LINE_BYTES / own.run_bytes) * (own.alignment < LINE_BYTES)
+
+
+def _slot_loss(walk: Walk, width: int, threads: int) -> float:
+    """For the side that crosses the order of shared memory."""
+    if not walk.is_regular(width):
+        return 0.14  # each piece's slot takes a division
+    return 0 if walk.is_regular(width * threads) else 0.2 / (width * walk.item_bytes)  # or vector's

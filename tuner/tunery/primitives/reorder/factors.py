@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import pairwise
-from math import inf
+from math import inf, prod
 
 from tunery.codegen import ceil_div
 from tunery.layout import Layout
@@ -42,13 +42,22 @@ class Factored:
 
     def order(self, side: Side) -> list[int]:
         """The factors' numbers, innermost first. A broadcast one is the outermost."""
-        return sorted(range(len(self.factors)), key=lambda f: self.factors[f].strides[side] or inf)
+        return self._orders[side]
+
+    @cached_property
+    def elements(self) -> int:
+        return prod(factor.size for factor in self.factors)
 
     def held(self, side: Side, factor: Factor) -> int:
         """How much of a factor a side has: a plain source lacks the destination's padding."""
         if factor.dim is None:
             return factor.size
         return min(factor.size, ceil_div(self.layout(side).padded_shape[factor.dim], factor.weight))
+
+    @cached_property
+    def _orders(self) -> list[list[int]]:
+        strides = ([factor.strides[side] or inf for factor in self.factors] for side in Side)
+        return [sorted(range(len(each)), key=each.__getitem__) for each in strides]
 
 
 @lru_cache(maxsize=256)

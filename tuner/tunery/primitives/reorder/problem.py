@@ -33,6 +33,10 @@ class Reorder(Problem):
         *("oflag", "runtime-dim-mask"),
     )
 
+    def __hash__(self) -> int:
+        """Caches ask for it with every config that is ranked, and the layouts' axes take long."""
+        return hash((self.shape, self.src.offset, self.dst.offset, self.attributes))
+
     @classmethod
     def claims(cls, descriptor: str) -> bool:
         return bool(re.match("[0-9*]", descriptor))

@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 
 from tunery.layout import Axis
 from tunery.primitives.reorder.factors import Side
@@ -27,18 +27,19 @@ class Staging:
 
     @property
     def slots(self) -> int:
-        return self._strides()[1]
+        return self._strides[1]
 
     def axes(self, walk: Walk) -> list[Axis]:
         """A walk's axes, with their strides in shared memory."""
-        strides, axes = self._strides()[0], []
+        strides, axes = self._strides[0], []
         for axis in walk.axes:
-            stride = strides[axis.dim]
+            size, stride = axis.size, strides[axis.dim]
             if axis.dim == self.factor:
-                axes += [Axis(axis.dim, self.every, stride)] * (self.every > 1)
-                axis = replace(axis, size=axis.size // self.every)
-                stride = stride * self.every + self.gap
-            axes += [replace(axis, stride=stride)] * (axis.size > 1)
+                if self.every > 1:
+                    axes.append(Axis(axis.dim, self.every, stride))
+                size, stride = size // self.every, stride * self.every + self.gap
+            if size > 1:
+                axes.append(Axis(axis.dim, size, stride))
         return axes
 
     def piece(self, walk: Walk) -> int:
@@ -46,6 +47,7 @@ class Staging:
         most = VECTOR_BYTES // self.tile.whole.item_bytes(Side.SRC)
         return widest(self.axes(walk), min(most, walk.width))
 
+    @cached_property
     def _strides(self) -> tuple[dict[int, int], int]:
         strides, length = {}, 1
         for number in self.tile.whole.order(self.order):

@@ -42,25 +42,25 @@ class _Tiled(Implementation[Reorder]):
         )
 
     def configs(self, problem: Reorder, device: Device) -> Iterable[Config]:
-        tiles = tiles_of(problem)
-        has_large = any(self._is_large(walks, device) for walks in tiles.values())
-        for (src_run, dst_run), walks in tiles.items():
-            if self._is_large(walks, device) or (not has_large and self._fits(walks, device)):
-                tile = walks[0].tile
-                choices = product(self._threads(walks, device), orders_of(tile), self._extras())
-                for threads, order, extra in choices:
-                    runs = {"src_run": src_run, "dst_run": dst_run}
-                    yield {**runs, "threads": threads, "order": order.name.lower(), **extra}
+        tiles, extras = tiles_of(problem).items(), self._extras()
+        large = [(runs, walks) for runs, walks in tiles if _nbytes(walks) >= _SMALLEST_TILE_BYTES]
+        has_large = any(any(self._threads(walks, device)) for _, walks in large)
+        for (src_run, dst_run), walks in large if has_large else tiles:
+            if counts := list(self._threads(walks, device)):
+                orders = [side.name.lower() for side in orders_of(walks[0].tile)]
+                runs = {"src_run": src_run, "dst_run": dst_run}
+                for threads, order, extra in product(counts, orders, extras):
+                    yield {**runs, "threads": threads, "order": order, **extra}
 
     def expected_us(self, problem: Reorder, device: Device, config: Config) -> float:
-        sides = self._sides(walks_of(problem, config))
         staging = _side(config, "staging") if "staging" in config else None
-        return cost.expected_us(device, sides, int(config["threads"]), staging)
+        tile = _tile_cost(self, problem, device, int(config["src_run"]), int(config["dst_run"]))
+        return tile.expected_us(int(config["threads"]), staging)
 
     def plan(self, problem: Reorder, device: Device, config: Config) -> Plan:
-        walks, threads = walks_of(problem, config), int(config["threads"])
+        walks, threads = _walks_of(problem, config), int(config["threads"])
         order = _side(config, "order")
-        src, dst = (Addressing(walk, width, threads, order) for walk, width in self._sides(walks))
+        src, dst = (Addressing(walk, width, threads, order) for walk, width in self.sides(walks))
         constants, groups = self._constants(src, dst, config), walks[0].tile.groups
         return vector_launch(device, f"{self.name}.cl", (src, dst), constants, groups, threads)
 
@@ -68,7 +68,7 @@ class _Tiled(Implementation[Reorder]):
     def _layout_refusal(self, whole: Factored) -> str | None: ...
 
     @abstractmethod
-    def _sides(self, walks: Walks) -> list[tuple[Walk, int]]:
+    def sides(self, walks: Walks) -> list[tuple[Walk, int]]:
         """The walk that each side is accessed in, and the width of its vectors."""
 
     @abstractmethod
@@ -77,24 +77,17 @@ class _Tiled(Implementation[Reorder]):
     def _extras(self) -> list[Config]:
         return [{}]
 
-    def _fits(self, walks: Walks, device: Device) -> bool:
-        return any(self._threads(walks, device))
-
-    def _is_large(self, walks: Walks, device: Device) -> bool:
-        nbytes = max(walk.elements * walk.item_bytes for walk in walks)
-        return nbytes >= _SMALLEST_TILE_BYTES and self._fits(walks, device)
-
     def _threads(self, walks: Walks, device: Device) -> Iterator[int]:
-        sides = self._sides(walks)
-        vectors = max(walk.elements // width for walk, width in sides)
+        """The sizes of work-group that suit a tile, if any do."""
+        sides = [
+            (walk.elements // width, width * walk.item_bytes) for walk, width in self.sides(walks)
+        ]
+        fewest = max(ceil_div(n, min(_MOST_ITEMS, _MOST_BYTES // nbytes)) for n, nbytes in sides)
+        vectors, _ = max(sides)
+        most = min(device.max_threads, max(_THREADS[0], 1.4 * vectors))
         # The vectors of 3x3 kernels and 7x7 planes leave a power of two's last round mostly idle.
         exact = [count for count in range(96, 256, 32) if vectors % count == 0 and vectors % 128]
-        for threads in sorted({*_THREADS, *exact}):
-            if threads > device.max_threads or (threads > _THREADS[0] and threads > 1.4 * vectors):
-                return
-            items = [(ceil_div(w.elements, width * threads), w, width) for w, width in sides]
-            if all(n <= _MOST_ITEMS and n * v * w.item_bytes <= _MOST_BYTES for n, w, v in items):
-                yield threads
+        return (threads for threads in sorted({*_THREADS, *exact}) if fewest <= threads <= most)
 
 
 class Copy(_Tiled):
@@ -105,7 +98,7 @@ class Copy(_Tiled):
             return "the layouts have different innermost dimensions"
         return None
 
-    def _sides(self, walks: Walks) -> list[tuple[Walk, int]]:
+    def sides(self, walks: Walks) -> list[tuple[Walk, int]]:
         dst = walks[Side.DST]
         return [(walk, min(dst.width, dst.across.width)) for walk in (dst.across, dst)]
 
@@ -124,16 +117,16 @@ class Transpose(_Tiled):
         is_padded = any(whole.held(Side.SRC, each) < each.size for each in whole.factors)
         return "both layouts have the same order" if is_same and not is_padded else None
 
-    def _sides(self, walks: Walks) -> list[tuple[Walk, int]]:
+    def sides(self, walks: Walks) -> list[tuple[Walk, int]]:
         return [(walk, walk.width) for walk in walks]
 
     def _extras(self) -> list[Config]:
         return [{"staging": side.name.lower()} for side in Side]
 
-    def _fits(self, walks: Walks, device: Device) -> bool:
+    def _threads(self, walks: Walks, device: Device) -> Iterator[int]:
         nbytes = walks[0].tile.elements * walks[0].item_bytes * (1 + MOST_GROWTH) + VECTOR_BYTES
         limit = min(device.shared_bytes, _LARGEST_SHARED_BYTES)
-        return nbytes <= limit and super()._fits(walks, device)
+        return super()._threads(walks, device) if nbytes <= limit else iter(())
 
     def _constants(self, src: Addressing, dst: Addressing, config: Config) -> Constants:
         staging = best_staging(src.walk.tile, _side(config, "staging"))
@@ -168,7 +161,19 @@ def tiles_of(problem: Reorder) -> dict[tuple[int, int], Walks]:
     }
 
 
-def walks_of(problem: Reorder, config: Config) -> Walks:
+@lru_cache(maxsize=64)
+def _tile_cost(
+    owner: _Tiled, problem: Reorder, device: Device, src_run: int, dst_run: int
+) -> cost.TileCost:
+    """Configs that follow one another in the list mostly share a tile."""
+    return cost.TileCost(device, owner.sides(tiles_of(problem)[src_run, dst_run]))
+
+
+def _nbytes(walks: Walks) -> int:
+    return max(walk.elements * walk.item_bytes for walk in walks)
+
+
+def _walks_of(problem: Reorder, config: Config) -> Walks:
     return tiles_of(problem)[int(config["src_run"]), int(config["dst_run"])]
 
 

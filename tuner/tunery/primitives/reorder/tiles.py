@@ -84,15 +84,15 @@ class Walk:
         """The same walk, as addressed on the other side."""
         return Walk(self.tile, self.order, Side(1 - self.side))
 
-    @cached_property
+    @property
     def in_own_order(self) -> "Walk":
-        return Walk(self.tile, self.side, self.side)
+        return self if self.order is self.side else Walk(self.tile, self.side, self.side)
 
     @cached_property
     def elements(self) -> int:
         return prod(axis.size for axis in self.axes)
 
-    @property
+    @cached_property
     def item_bytes(self) -> int:
         return self.tile.whole.item_bytes(self.side)
 
