@@ -5,6 +5,7 @@ SNAPSHOT_BYTES = 8 * 2**30
 PROBLEMS_A_JOB = 20_000
 QUEUED_TASKS = 100_000
 BUDGET_S = 86_400
+PRUNED_DAYS = 36_500
 PAGE = 500
 # A key is indexed, and PostgreSQL's index entries stop at 2,704 bytes.
 KEY_CHARACTERS = 2000

@@ -68,6 +68,8 @@ def test_a_failed_task_exits_with_1_and_its_cause(tunery, server):
         (("import", __file__), "not a readable Tunery snapshot"),
         (("best", layer(), "--snapshot", "absent.db"), "absent.db: no such file"),
         (("best", layer(), "--server", "http://"), "and a host"),
+        (("jobs", "abc", "--prune", 0), "takes no id"),
+        (("tune", layer(), "--impl", "chanels"), "none is left of single_launch, channels_last"),
         (("jobs", ".."), "no such job"),
         (("export", "a.db", "--device", "h1000"), f"no such device; there are {H100.name}"),
         (("export", "a.db", "-o", "b.db"), "name one file"),
@@ -97,6 +99,21 @@ def test_results_travel_through_files(tunery, server, tmp_path):
     )
     assert (tmp_path / "a.csv").read_text().startswith("problem,device")
     assert json.loads((tmp_path / "a.json").read_text())["schema_version"] == "1.0.0"
+
+
+def test_an_export_replaces_an_earlier_one_but_no_input_and_no_store(tunery, server, tmp_path):
+    tunery("tune", layer())
+    shapes, store = tmp_path / "shapes.txt", tmp_path / "store.db"
+    shapes.write_text(layer())
+    shapes.chmod(0o600)
+    for file in (shapes, store):
+        assert "use --output" in tunery("export", file, status=2).err
+    assert shapes.read_text() == layer() and not list(tmp_path.glob("*.partial"))
+    tunery("export", "--output", shapes)
+    tunery("tune", layer(8))
+    tunery("export", shapes)
+    assert shapes.read_text().count("desc=") == 2 and shapes.stat().st_mode & 0o777 == 0o600
+    assert "left as it is" in tunery("export", shapes, "--kind", "conv", status=1).err
 
 
 def test_a_store_in_use_is_imported_with_its_latest_results(tunery, server, tmp_path):
@@ -137,6 +154,8 @@ def test_a_new_store_asks_the_drivers_once(tunery, monkeypatch, tmp_path):
     first = tunery("best", layer()).out
     monkeypatch.delattr("tunery.backends.local_devices")
     assert tunery("best", layer()).out == first and "unknown" not in first
+    own = json.loads(tunery("best", layer(), "--json").out)["device"]
+    assert tunery("best", layer(), "--device", own) == tunery("best", layer())
 
 
 def test_the_version_is_printed(tunery):
@@ -165,7 +184,10 @@ def test_serving_beyond_loopback_needs_a_token(tunery, sqlite_url):
 
 def test_a_cluster_needs_rays_token(tunery, monkeypatch):
     monkeypatch.delenv("RAY_AUTH_TOKEN", raising=False)
-    assert "RAY_AUTH_TOKEN" in tunery("serve", "--ray", "127.0.0.1:1", status=2).err
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unheard.getsockname()[1]}"
+        assert "RAY_AUTH_TOKEN" in tunery("serve", "--ray", address, status=2).err
 
 
 def test_a_look_up_imports_nothing_heavy(served, tmp_path):
@@ -183,5 +205,5 @@ def test_a_look_up_imports_nothing_heavy(served, tmp_path):
     ]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     imported = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
-    assert "nearest" in run.stdout and "typer" in imported
-    assert not {"numpy", "ray", "sqlalchemy", "fastapi", "httpx", "rich"} & imported
+    assert "nearest" in run.stdout and "click" in imported
+    assert not {"numpy", "ray", "sqlalchemy", "fastapi", "httpx", "rich", "pydantic"} & imported

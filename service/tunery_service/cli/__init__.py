@@ -6,9 +6,9 @@ import io
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Any
 
-import typer
+import click
 
 from tunery.errors import InputError, TuneryError
 from tunery_service.cli import (
@@ -26,44 +26,46 @@ from tunery_service.cli import (
 )
 from tunery_service.cli.output import notice
 
-app = typer.Typer(
-    add_completion=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
+_INTERRUPTED = 130
 
 
-def _print_version(is_wanted: bool) -> None:
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # in the order of their use, not of the alphabet
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:  # Click would exit with 1
+            ctx.exit(_INTERRUPTED)
+
+
+def _version(ctx: click.Context, option: click.Parameter, is_wanted: bool) -> None:
     if is_wanted:
         from tunery_workers.version import release
 
         print(f"tunery {release()}")
-        raise typer.Exit
+        ctx.exit()
 
 
-_VERSION = typer.Option("--version", callback=_print_version, help="Show the version and exit.")
-
-
-@app.callback()
-def _tunery(version: Annotated[bool, _VERSION] = False) -> None:
+@click.group(
+    cls=_Commands,
+    commands=[
+        *(tune.tune, best.best, problems.problems, explain.explain, check.check),
+        *(devices.devices, jobs.jobs, exchange.export, exchange.import_),
+        *(serve.serve, worker.worker, token.token),
+    ],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.option(
+    "--version",
+    is_flag=True,
+    expose_value=False,
+    callback=_version,
+    help="Show the version and exit.",
+)
+def _tunery() -> None:
     """Find the fastest correct kernel for each problem on each GPU, and remember it."""
-
-
-# Commands, in the order that --help lists them.
-app.command()(tune.tune)
-app.command()(best.best)
-app.command()(problems.problems)
-app.command()(explain.explain)
-app.command()(check.check)
-app.command()(devices.devices)
-app.command()(jobs.jobs)
-app.command()(exchange.export)
-app.command("import")(exchange.import_)
-app.command()(serve.serve)
-app.command()(worker.worker)
-app.add_typer(token.app, name="token")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -76,7 +78,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: notice(f"warning: {message}")
-            app(arguments, prog_name="tunery")
+            _tunery(arguments, prog_name="tunery")
     except (TuneryError, OSError) as error:
         notice(f"error: {error}")
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -11,57 +11,60 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
 from tunery.device import Device, LocalDevice
 from tunery.errors import DeviceError, InputError
 from tunery.formats import Workload
 from tunery.primitives import kinds, parse_problem, primitive
 from tunery.records import Status, config_text
-from tunery_service.cli.options import Experimental, Impl, Json, SkipImpl
+from tunery_service.cli import options
 from tunery_service.cli.output import notice, print_json, print_table, printable
 from tunery_service.cli.problems import takes_workload
 
 if TYPE_CHECKING:
     from tunery.client.checkup import Checkup, Finding
+    from tunery.search.choices import Selection
 
 _MOST_CAUSE_LINES = 30
 _INDENT = " " * 11
 
 
-@takes_workload
+@click.command(short_help="Verify every implementation on this machine.")
+@takes_workload(is_optional=True)
+@click.option("--device", metavar="NAME", help="Only this device of this machine.")
+@click.option(
+    "--samples",
+    type=click.IntRange(1),
+    default=2,
+    metavar="N",
+    help="Configs of each implementation, for each problem: 2 unless given.",
+)
+@click.option("--seed", default=0, metavar="N", help="Picks the configs after the first.")
+@options.seconds("--timeout", "When a candidate has hung.", least=0.1)
+@options.takes_selection
+@options.as_json
 def check(
-    workload: Workload | None = None,
-    device: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Only this device of this machine.")
-    ] = None,
-    samples: Annotated[
-        int, typer.Option(min=1, help="Configs of each implementation, for each problem.")
-    ] = 2,
-    seed: Annotated[int, typer.Option(help="Picks the configs after the first.")] = 0,
-    timeout: Annotated[
-        float | None,
-        typer.Option(min=0.1, max=86400, metavar="SECONDS", help="When a candidate has hung."),
-    ] = None,
-    impl: Impl = None,
-    skip_impl: SkipImpl = None,
-    experimental: Experimental = False,
-    as_json: Json = False,
+    workload: Workload | None,
+    device: str | None,
+    samples: int,
+    seed: int,
+    timeout: float | None,
+    selection: Selection,
+    as_json: bool,
 ) -> None:
     """Verify every implementation on this machine's devices, and exit with 1 on a wrong one.
 
     With no input, each kind of problem brings small examples of its own.
     """
     from tunery.client.checkup import Checkup
-    from tunery.search.choices import Selection
 
     if workload:
         problems = [entry.problem for entry in workload.entries]
     else:
         problems = [parse_problem(text) for kind in kinds() for text in primitive(kind).examples]
-    selection = Selection(tuple(impl or ()), tuple(skip_impl or ()), experimental)
     checkup = Checkup(selection, samples, seed, timeout)
     with nullcontext() if as_json else _warnings_in_report():
         devices = _devices(device)
@@ -92,7 +95,7 @@ def check(
     (notice if as_json else print)(f"\n{_verdict(everything)}")
     passed = any(each.status is Status.OK for each in everything)
     if not passed or any(each.is_defect for each in everything):
-        raise typer.Exit(1)
+        raise SystemExit(1)
 
 
 def _devices(name: str | None) -> list[LocalDevice]:

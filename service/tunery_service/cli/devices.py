@@ -1,27 +1,23 @@
 """`tunery devices`."""
 
 from contextlib import closing
-from typing import Annotated, Any
+from typing import Any
 from urllib.parse import quote
 
-import typer
+import click
 
-from tunery_service.cli.options import Json, Server
+from tunery_service.cli import options
 from tunery_service.cli.output import notice, print_json, print_table
 
 
-def devices(
-    drain: Annotated[
-        str | None,
-        typer.Option(metavar="NODE", help="Let a node finish its tasks and take no more."),
-    ] = None,
-    resume: Annotated[
-        str | None,
-        typer.Option(metavar="NODE", help="Take a drained node, or its unhealthy devices, back."),
-    ] = None,
-    server: Server = None,
-    as_json: Json = False,
-) -> None:
+@click.command(short_help="List the devices and their workers.")
+@click.option("--drain", metavar="NODE", help="Let a node finish its tasks and take no more.")
+@click.option(
+    "--resume", metavar="NODE", help="Take a drained node, or its unhealthy devices, back."
+)
+@options.server
+@options.as_json
+def devices(drain: str | None, resume: str | None, server: str | None, as_json: bool) -> None:
     """List the devices and their workers. A * marks those that jobs go to by default."""
     from tunery.backends import NO_DEVICE
     from tunery.client.sources import open_service

@@ -1,29 +1,37 @@
 """`tunery explain`."""
 
+from typing import TYPE_CHECKING
+
+import click
+
 from tunery.device import Device
 from tunery.formats import Workload
 from tunery.records import config_text
-from tunery_service.cli.options import DeviceName, Experimental, Impl, Json, Server, SkipImpl
+from tunery_service.cli import options
 from tunery_service.cli.output import notice_if_unknown, print_json, print_table
 from tunery_service.cli.problems import takes_workload
 
+if TYPE_CHECKING:
+    from tunery.search.choices import Selection
 
-@takes_workload
+
+@click.command(short_help="Show what each implementation offers, or why it refuses.")
+@takes_workload()
+@options.device
+@options.takes_selection
+@options.server
+@options.as_json
 def explain(
     workload: Workload,
-    device: DeviceName = None,
-    impl: Impl = None,
-    skip_impl: SkipImpl = None,
-    experimental: Experimental = False,
-    server: Server = None,
-    as_json: Json = False,
+    device: str | None,
+    selection: "Selection",
+    server: str | None,
+    as_json: bool,
 ) -> None:
     """Show the implementation list: each one's configs and expected time, or why it refuses."""
     from tunery.client import explanation
-    from tunery.search.choices import Selection
 
     target = _find_device(device, server)
-    selection = Selection(tuple(impl or ()), tuple(skip_impl or ()), experimental)
     for number, entry in enumerate(workload.entries):
         problem = entry.problem
         lines = explanation.explain(problem, target, selection)

@@ -21,8 +21,12 @@ def notice(text: str) -> None:
     print(printable(text), file=sys.stderr)
 
 
+def is_unknown(device: Device) -> bool:
+    return device == Device(device.model, device.backend)
+
+
 def notice_if_unknown(device: Device) -> None:
-    if device.architecture == "unknown":
+    if is_unknown(device):
         notice(f"note: {device.name} is not a known device, so only what any GPU offers is assumed")
 
 

@@ -8,16 +8,21 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 from tunery.errors import InputError
 from tunery.formats import Source, Workload, read_workload
 from tunery.primitives import kinds
-from tunery_service.cli.options import Json
+from tunery_service.cli import options
 from tunery_service.cli.output import notice, print_json, print_table
 
+Command = Callable[..., None]
+
+_INPUTS = (
+    "An input is a problem's text, a benchdnn file, a oneDNN or MIOpen log, JSON, or - for stdin."
+)
 _OPTIONS = {
     "dt": "Data type: the start state of a file of shapes, and an override of a log's.",
     "mb": "Minibatch, likewise.",
@@ -38,48 +43,48 @@ _PROBLEM = re.compile(r"\s*([a-z]{0,3}[0-9](?!.*\.[a-z]+$)|[{\[]|--|\w+\s)")
 _REASONS_SHOWN = 10
 
 
-def takes_workload(command: Callable[..., None]) -> Callable[..., None]:
-    """Replace a command's `workload` parameter with the arguments and options that give it.
+def takes_workload(is_optional: bool = False) -> Callable[[Command], Command]:
+    """Give a command its `workload` parameter, from the arguments and options that describe one.
 
-    If the parameter has a default, the command gets that when no input is named.
+    If it is optional, the command gets None when no input is named.
     """
-    own = dict(inspect.signature(command, eval_str=True).parameters)
-    default = own.pop("workload").default
 
-    @functools.wraps(command)
-    def run(inputs: list[str] | None, kind: list[str] | None, **values: Any) -> None:
-        given = {name: values.pop(_identifier(name)) for name in (*_OPTIONS, *_HIDDEN_OPTIONS)}
-        options = {name: value for name, value in given.items() if value is not None}
-        if not inputs and default is not inspect.Parameter.empty:
-            return command(workload=default, **values)
-        if not inputs and (sys.stdin is None or sys.stdin.isatty()):
-            raise InputError("give a problem, a file, or - for standard input")
-        picked = [word for each in kind or () for word in each.split(",")]
-        workload = read_workload(_sources(inputs or ["-"]), options=options, kinds=picked)
-        _report(workload, by_name=command.__name__ == "problems")
-        return command(workload=workload, **values)
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(inputs: Sequence[str], kind: Sequence[str], **values: Any) -> None:
+            given = {name: values.pop(_identifier(name)) for name in (*_OPTIONS, *_HIDDEN_OPTIONS)}
+            if not inputs and is_optional:
+                return command(workload=None, **values)
+            if not inputs and (sys.stdin is None or sys.stdin.isatty()):
+                raise InputError("give a problem, a file, or - for standard input")
+            workload = read_workload(
+                _sources(inputs or ["-"]),
+                options={name: value for name, value in given.items() if value is not None},
+                kinds=[word for each in kind for word in each.split(",")],
+            )
+            _report(workload, by_name=command.__name__ == "problems")
+            return command(workload=workload, **values)
 
-    parameters = [
-        each.replace(kind=each.KEYWORD_ONLY) for each in (*_input_parameters(), *own.values())
+        run.__doc__ = f"{inspect.getdoc(command)}\n\n{_INPUTS}"
+        for add in reversed(_input_parameters()):
+            add(run)
+        return run
+
+    return decorate
+
+
+def _input_parameters() -> list[Callable[[Command], Command]]:
+    picks = "Only conv, bnorm or reorder problems."
+    return [
+        click.argument("inputs", metavar="[PROBLEM|FILE]...", nargs=-1),
+        click.option("--kind", multiple=True, metavar="KIND", help=picks),
+        *(
+            click.option(
+                f"--{name}", _identifier(name), help=_OPTIONS.get(name), hidden=name not in _OPTIONS
+            )
+            for name in (*_OPTIONS, *_HIDDEN_OPTIONS)
+        ),
     ]
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {each.name: each.annotation for each in parameters}
-    return run
-
-
-def _input_parameters() -> Iterator[inspect.Parameter]:
-    def parameter(name: str, annotation: Any) -> inspect.Parameter:
-        kind = inspect.Parameter.KEYWORD_ONLY
-        return inspect.Parameter(name, kind, default=None, annotation=annotation)
-
-    files = "A problem's text, a benchdnn file, a oneDNN or MIOpen log, JSON, or - for stdin."
-    inputs = typer.Argument(metavar="PROBLEM|FILE...", help=files, show_default=False)
-    yield parameter("inputs", Annotated[list[str] | None, inputs])
-    kind = typer.Option("--kind", metavar="KIND", help="Only conv, bnorm or reorder problems.")
-    yield parameter("kind", Annotated[list[str] | None, kind])
-    for name in (*_OPTIONS, *_HIDDEN_OPTIONS):
-        option = typer.Option(f"--{name}", help=_OPTIONS.get(name), hidden=name not in _OPTIONS)
-        yield parameter(_identifier(name), Annotated[str | None, option])
 
 
 def _identifier(option: str) -> str:
@@ -126,8 +131,10 @@ def _report(workload: Workload, by_name: bool) -> None:
         raise InputError("the input has no problem that Tunery covers")
 
 
-@takes_workload
-def problems(workload: Workload, as_json: Json = False) -> None:
+@click.command(short_help="List the distinct problems in the input.")
+@takes_workload()
+@options.as_json
+def problems(workload: Workload, as_json: bool) -> None:
     """List the distinct problems in the input, most used first, and what was skipped and why."""
     if as_json:
         print_json(

@@ -2,34 +2,44 @@
 
 import logging
 import socket
-from typing import Annotated
 
-import typer
+import click
 
 from tunery.errors import InputError, TuneryError
-from tunery_service.cli.options import Database
+from tunery_service.cli import options
 
 _BACKLOG = 2048
 
 
+@click.command(short_help="Serve the REST API and the dashboard, and run jobs.")
+@click.option(
+    "--host", default="127.0.0.1", show_default=True, help="Any address but loopback needs tokens."
+)
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=8000,
+    show_default=True,
+    metavar="N",
+    help="0 picks a free one.",
+)
+@options.database
+@click.option(
+    "--ray",
+    metavar="HOST:PORT",
+    envvar="TUNERY_RAY",
+    show_envvar=True,
+    help="Tune on this Ray cluster, whose token is in RAY_AUTH_TOKEN.",
+)
+@click.option("--require-tokens", is_flag=True, help="Also on loopback, as behind a proxy.")
+@click.option(
+    "--tune-misses/--no-tune-misses",
+    default=True,
+    show_default=True,
+    help="Let idle devices tune the problems that are most asked for.",
+)
 def serve(
-    host: Annotated[str, typer.Option(help="Any address but loopback needs tokens.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
-    db: Database = None,
-    ray: Annotated[
-        str | None,
-        typer.Option(
-            metavar="HOST:PORT",
-            envvar="TUNERY_RAY",
-            help="Tune on this Ray cluster, whose token is in RAY_AUTH_TOKEN.",
-        ),
-    ] = None,
-    require_tokens: Annotated[
-        bool, typer.Option("--require-tokens", help="Also on loopback, as behind a proxy.")
-    ] = False,
-    tune_misses: Annotated[
-        bool, typer.Option(help="Let idle devices tune the problems that are most asked for.")
-    ] = True,
+    host: str, port: int, db: str | None, ray: str | None, require_tokens: bool, tune_misses: bool
 ) -> None:
     """Serve the REST API and the dashboard, and run jobs."""
     from tunery_service.logs import log_as_json

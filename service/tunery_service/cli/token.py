@@ -1,37 +1,41 @@
 """`tunery token`. It works on the database itself, since no token exists at first."""
 
-from typing import Annotated, Literal
+import click
 
-import typer
-
-from tunery_service.cli.options import Database, Json
+from tunery_service.cli import options
 from tunery_service.cli.output import notice, print_json, print_table
 
-app = typer.Typer(
-    help="Make, list and revoke access tokens.", no_args_is_help=True, rich_markup_mode=None
+
+@click.group()
+def token() -> None:
+    """Make, list and revoke access tokens."""
+
+
+@token.command()
+@click.argument("name")
+@click.option(
+    "--role",
+    type=click.Choice(["read", "tune", "admin"]),
+    default="read",
+    show_default=True,
+    help="read looks up; tune also runs jobs; admin also imports and drains.",
 )
-
-
-@app.command()
-def create(
-    name: str,
-    role: Annotated[
-        Literal["read", "tune", "admin"],
-        typer.Option(help="read looks up; tune also runs jobs; admin also imports and drains."),
-    ] = "read",
-    db: Database = None,
-) -> None:
+@options.database
+def create(name: str, role: str, db: str | None) -> None:
     """Print a new token."""
     from tunery_service.store import database, tokens
 
-    with database.Database(db).write() as connection:
-        token = tokens.create_token(connection, name, tokens.Role(role))
-    print(token)
-    notice("keep it now: only its digest is stored")
+    store = database.Database(db)
+    with store.write() as connection:
+        made = tokens.create_token(connection, name, tokens.Role(role))
+    print(made)
+    notice(f"keep it now: only its digest is stored, in {store}")
 
 
-@app.command("list")
-def list_them(db: Database = None, as_json: Json = False) -> None:
+@token.command("list")
+@options.database
+@options.as_json
+def list_them(db: str | None, as_json: bool) -> None:
     """List the tokens' names and roles."""
     from tunery_service.store import database, tokens
 
@@ -43,8 +47,10 @@ def list_them(db: Database = None, as_json: Json = False) -> None:
         print_table(("name", "role"), ((each.name, each.role) for each in listed))
 
 
-@app.command()
-def revoke(name: str, db: Database = None) -> None:
+@token.command()
+@click.argument("name")
+@options.database
+def revoke(name: str, db: str | None) -> None:
     """End a token. Running services refuse it within a second."""
     from tunery_service.store import database, tokens
 

@@ -3,67 +3,58 @@
 import signal
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
 from tunery.errors import InputError
 from tunery.formats import Workload
 from tunery_service import limits
-from tunery_service.cli.options import Experimental, Impl, Json, Server, SkipImpl
+from tunery_service.cli import options
 from tunery_service.cli.output import notice, print_json
 from tunery_service.cli.problems import takes_workload
 
 if TYPE_CHECKING:
     from tunery.client.jobs import Job
     from tunery.client.server import ServerSource
-
-_INTERRUPTED = 130
-
-
-def _seconds(words: str) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(
-        metavar="SECONDS", min=0, max=limits.BUDGET_S, help=words
-    )
-    return option
+    from tunery.search.choices import Selection
 
 
-@takes_workload
+@click.command(short_help="Tune problems, and print the winners.")
+@takes_workload()
+@click.option(
+    "--device",
+    multiple=True,
+    metavar="NAME",
+    help="A device, a vendor, or words of a model's name.",
+)
+@options.seconds("--budget", "Of search, for each problem: 5 unless given.")
+@options.seconds("--total-budget", "For all problems, spent where most is to gain.")
+@click.option("--top", type=click.IntRange(1), metavar="N", help="Only the N most used problems.")
+@click.option(
+    "--table", type=Path, metavar="FILE", help="Try a lookup table's matching entries first."
+)
+@options.takes_selection
+@click.option("--force", is_flag=True, help="Search again where a result is stored.")
+@click.option(
+    "--priority", type=click.IntRange(-100, 100), default=0, metavar="N", help="Higher goes first."
+)
+@click.option("--detach", is_flag=True, help="Print the job's id and leave it running.")
+@options.server
+@options.as_json
 def tune(
     workload: Workload,
-    device: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--device", metavar="NAME", help="A device, a vendor, or words of a model's name."
-        ),
-    ] = None,
-    budget: Annotated[
-        float | None, _seconds("Of search, for each problem: 5 unless given.")
-    ] = None,
-    total_budget: Annotated[
-        float | None, _seconds("For all problems, spent where most is to gain.")
-    ] = None,
-    top: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="Only the N most used problems.")
-    ] = None,
-    table: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Try a lookup table's matching entries first."),
-    ] = None,
-    impl: Impl = None,
-    skip_impl: SkipImpl = None,
-    experimental: Experimental = False,
-    force: Annotated[
-        bool, typer.Option("--force", help="Search again where a result is stored.")
-    ] = False,
-    priority: Annotated[
-        int, typer.Option(metavar="N", min=-100, max=100, help="Higher goes first.")
-    ] = 0,
-    detach: Annotated[
-        bool, typer.Option("--detach", help="Print the job's id and leave it running.")
-    ] = False,
-    server: Server = None,
-    as_json: Json = False,
+    device: tuple[str, ...],
+    budget: float | None,
+    total_budget: float | None,
+    top: int | None,
+    table: Path | None,
+    selection: "Selection",
+    force: bool,
+    priority: int,
+    detach: bool,
+    server: str | None,
+    as_json: bool,
 ) -> None:
     """Find the fastest correct kernel for each problem, store it, and print the winners."""
     from tunery.client.embedded import EmbeddedSource
@@ -78,15 +69,15 @@ def tune(
             {"problem": each.problem.text, "count": each.count, "names": each.names}
             for each in entries
         ],
-        devices=device or (),
+        devices=device,
         budget_s=budget,
         total_budget_s=total_budget,
         priority=priority,
         force=force,
         table=_read_table(table) if table else None,
-        impl=impl or (),
-        skip_impl=skip_impl or (),
-        experimental=experimental,
+        impl=selection.only,
+        skip_impl=selection.skip,
+        experimental=selection.experimental,
     )
     with closing(open_service(server)) as source:
         job = source.submit(request)
@@ -117,11 +108,11 @@ def follow(source: "ServerSource", job: "Job", as_json: bool, *, cancels: bool) 
         job = source.cancel(job.id)
         print_outcome(job, as_json)
         notice(f"interrupted: {counts_text(job)}. The same command goes on from here")
-        raise typer.Exit(_INTERRUPTED) from None
+        raise
     print_outcome(job, as_json)
     if job.state is not JobState.DONE:
         notice(f"the job {job.id} has {counts_text(job)}")
-        raise typer.Exit(1)
+        raise SystemExit(1)
 
 
 def _read_table(path: Path) -> str:

@@ -5,9 +5,8 @@ import re
 import signal
 import time
 from contextlib import suppress
-from typing import Annotated
 
-import typer
+import click
 
 from tunery.errors import InputError, TuneryError
 from tunery_service.cli.output import notice
@@ -15,21 +14,21 @@ from tunery_service.cli.output import notice
 _PAUSE_S = 2.0
 
 
-def worker(
-    address: Annotated[
-        str,
-        typer.Option(metavar="HOST:PORT", envvar="TUNERY_RAY", help="Of the Ray cluster's head."),
-    ],
-    head: Annotated[
-        bool, typer.Option("--head", help="Be that head, which does no tuning.")
-    ] = False,
-    name: Annotated[
-        str | None, typer.Option(help="Of this node: its host name unless given.")
-    ] = None,
-    cpus: Annotated[
-        int | None, typer.Option(min=1, help="For compiles: all of them unless given.")
-    ] = None,
-) -> None:
+@click.command(short_help="Offer this machine's devices to a cluster.")
+@click.option(
+    "--address",
+    required=True,
+    metavar="HOST:PORT",
+    envvar="TUNERY_RAY",
+    show_envvar=True,
+    help="Of the Ray cluster's head.",
+)
+@click.option("--head", is_flag=True, help="Be that head, which does no tuning.")
+@click.option("--name", metavar="NAME", help="Of this node: its host name unless given.")
+@click.option(
+    "--cpus", type=click.IntRange(1), metavar="N", help="For compiles: all of them unless given."
+)
+def worker(address: str, head: bool, name: str | None, cpus: int | None) -> None:
     """Offer this machine's devices to a cluster, whose token is in RAY_AUTH_TOKEN."""
     from tunery.backends import NO_DEVICE
     from tunery_workers.ray_environment import ray_environment
