@@ -7,18 +7,19 @@ from urllib.parse import unquote_to_bytes
 import anyio
 from fastapi import APIRouter, Request, Response
 from fastapi import Query as InQuery
-from pydantic import BaseModel, Field
+from pydantic import Field
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tunery.client.explanation import Explanation, explain
 from tunery.client.plan_schema import PlannedResult, with_plan
 from tunery.client.server import MAX_QUERIES
 from tunery.device import Device
+from tunery.errors import InputError
 from tunery.primitives import parse_problem
 from tunery.records import Result
 from tunery.search.choices import Selection
 from tunery.search.lookup import Query
-from tunery_service.api.context import LONGEST_NAME, TheService
+from tunery_service.api.context import LONGEST_NAME, Name, Strict, TheService
 from tunery_service.lookups import Lookups
 from tunery_service.store.results import read_result
 
@@ -30,10 +31,8 @@ _JSON = (b"content-type", b"application/json")
 # Look-ups have threads of their own, so that requests stuck on the database can't starve them.
 _threads = anyio.CapacityLimiter(4)
 
-Name = Annotated[str | None, Field(max_length=LONGEST_NAME)]
 
-
-class Subject(BaseModel):
+class Subject(Strict):
     problem: str = Field(examples=[EXAMPLE])
     device: Name = Field(None, description="May be left out where jobs default to one device.")
     driver: Name = None
@@ -48,7 +47,7 @@ class Lookup(Subject):
         return Query(self.problem, device, driver, self.max_scratch, self.libraries == "any")
 
 
-class Batch(BaseModel):
+class Batch(Strict):
     queries: list[Lookup] = Field(max_length=MAX_QUERIES)
 
 
@@ -117,8 +116,13 @@ async def best(
 @router.post("/best", response_model=Answers)
 def best_of_many(service: TheService, body: Batch) -> Response:
     """An answer for each query, in order."""
-    answers = b",".join(service.lookups.answer(each.query()) for each in body.queries)
-    return Response(b'{"results":[%b]}' % answers, media_type="application/json")
+    answers = []
+    for number, each in enumerate(body.queries):
+        try:
+            answers.append(service.lookups.answer(each.query()))
+        except InputError as error:
+            raise type(error)(error.cause, error.token, f"body.queries.{number}") from None
+    return Response(b'{"results":[%b]}' % b",".join(answers), media_type="application/json")
 
 
 @router.get("/plan")

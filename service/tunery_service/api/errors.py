@@ -66,10 +66,7 @@ async def _handle(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return refusal(error.status_code, error.detail, error.headers)
     if isinstance(error, RequestValidationError):
-        first = error.errors()[0]
-        given = first.get("input")
-        token = str(given) if isinstance(given, str | int | float) else None
-        error = InputError(first["msg"], token, ".".join(map(str, first["loc"])))
+        error = _first_fault(error)
     status, code = next((status, code) for kind, status, code in _KINDS if isinstance(error, kind))
     if isinstance(error, InputError):
         token = error.token and error.token[:_LONGEST_TOKEN]
@@ -78,6 +75,21 @@ async def _handle(request: Request, error: Exception) -> Response:
         str(error) if isinstance(error, TuneryError) else "a bug in Tunery; see the service's log"
     )
     return _reply(status, Error(code, cause, cause))
+
+
+def _first_fault(error: RequestValidationError) -> InputError:
+    # A misspelt name also leaves the right one missing, and it is the more telling of the two.
+    first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+    given, place = first.get("input"), ".".join(map(str, first["loc"]))
+    if first["type"] == "extra_forbidden":
+        return InputError("no such field; /docs lists those there are", first["loc"][-1], place)
+    if first["type"] == "json_invalid":
+        cause = f"not JSON at character {first['loc'][-1]}: {first['ctx']['error']}"
+        return InputError(cause, place="body")
+    if isinstance(given, bytes):
+        return InputError("send it as `Content-Type: application/json`", place=place)
+    token = str(given) if isinstance(given, str | int | float) else None
+    return InputError(first["msg"], token, place)
 
 
 def _reply(status: int, error: Error, headers: Mapping[str, str] | None = None) -> Response:

@@ -9,13 +9,13 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import ConfigDict, Field
 
 from tunery.client.jobs import Job, JobRequest
 from tunery.formats import Skipped, Upload, Workload, read_workload
 from tunery_service import limits
 from tunery_service.api.best import EXAMPLE
-from tunery_service.api.context import LONGEST_NAME, Limit, Offset, TheService
+from tunery_service.api.context import LONGEST_NAME, Limit, Offset, Strict, TheService
 from tunery_service.errors import StoreError
 from tunery_service.store.database import storable, to_json
 from tunery_service.store.jobs import Detail, recent_jobs
@@ -30,15 +30,13 @@ Words = Annotated[list[Word], Field(max_length=64)]
 Seconds = Annotated[float | None, Field(ge=0, le=limits.BUDGET_S)]
 
 
-class File(BaseModel):
+class File(Strict):
     name: Word = "upload"
     text: str
 
 
-class JobBody(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", json_schema_extra={"examples": [{"problems": [EXAMPLE]}]}
-    )
+class JobBody(Strict):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"problems": [EXAMPLE]}]})
 
     problems: list[str | dict[str, Any]] = Field([], max_length=limits.PROBLEMS_A_JOB)
     files: list[File] = Field(
@@ -53,8 +51,8 @@ class JobBody(BaseModel):
     priority: int = Field(0, ge=-100, le=100, description="Higher goes first.")
     force: bool = Field(False, description="Search again where a result is stored.")
     table: str | None = Field(None, description="A lookup table, whose entries are tried first.")
-    impl: Words = []
-    skip_impl: Words = []
+    impl: Words = Field([], description="Only implementations whose names hold one of these.")
+    skip_impl: Words = Field([], description="No implementation whose name holds one of these.")
     experimental: bool = False
 
     def request(self) -> JobRequest:

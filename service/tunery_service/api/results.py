@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated, BinaryIO, Literal
@@ -10,13 +10,15 @@ from typing import Annotated, BinaryIO, Literal
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
+from pydantic import Field
 from sqlalchemy.exc import OperationalError
 
 from tunery.primitives import MAX_PROBLEM_TEXT, parse_problem
 from tunery.records import Trial
 from tunery_service import limits
-from tunery_service.api.context import LONGEST_NAME, Limit, Offset, TheService
+from tunery_service.api.context import Limit, Name, Offset, Strict, TheService
 from tunery_service.errors import DiskFull, NotFound, StoreError
+from tunery_service.service import Service
 from tunery_service.store.exports import Format, export
 from tunery_service.store.imports import Imported, import_snapshot
 from tunery_service.store.listing import Filter, Listed, Listing, Page, Sort
@@ -33,8 +35,6 @@ _DOWNLOADS: dict[Format, tuple[str, str]] = {
     "csv": ("tunery.csv", "text/csv"),
     "t4": ("tunery-t4.json", "application/json"),
 }
-
-Text = Annotated[str | None, Query(max_length=LONGEST_NAME)]
 
 
 @dataclass(frozen=True)
@@ -55,18 +55,38 @@ class Detailed(Listed):
     others: list[Listed] = field(default_factory=list)  # on other devices and drivers
 
 
-async def _filter(
-    kind: Text = None,
-    dir: Text = None,
-    dt: Text = None,
-    device: Text = None,
-    driver: Text = None,
-    implementation: Text = None,
-    match: Literal["exact", "stale"] | None = None,
-    search: Annotated[str | None, Query(max_length=MAX_PROBLEM_TEXT)] = None,
-    id: Annotated[int | None, Query(ge=0, le=2**31)] = None,
-) -> Filter:
-    return Filter(kind, dir, dt, device, driver, implementation, match, search, id)
+class Wanted(Strict):
+    kind: Name = None
+    dir: Name = None
+    dt: Name = None
+    device: Name = None
+    driver: Name = None
+    implementation: Name = None
+    match: Literal["exact", "stale"] | None = None
+    search: str | None = Field(
+        None,
+        max_length=MAX_PROBLEM_TEXT,
+        description="Words, each of which must be in the problem or the winner's name.",
+    )
+    id: int | None = Field(None, ge=0, le=2**31)
+
+    def filter(self, service: Service) -> Filter:
+        """A device may be named as in a look-up."""
+        given = Filter(**{each.name: getattr(self, each.name) for each in fields(Filter)})
+        device = self.device and service.lookups.device(self.device, None)[0].name
+        return replace(given, device=device)
+
+
+class Paged(Wanted):
+    sort: Sort = "tuned_at"
+    order: Literal["asc", "desc"] = "desc"
+    offset: Offset = 0
+    limit: Limit = 50
+
+
+class Exported(Wanted):
+    format: Format = "snapshot"
+    trials: bool = Field(False, description="Whether a snapshot also holds the results' trials.")
 
 
 def _listed(service: TheService, result_id: int) -> Listed:
@@ -76,27 +96,19 @@ def _listed(service: TheService, result_id: int) -> Listed:
     raise NotFound("no such result", str(result_id))
 
 
-def _audit(service: TheService, ids: Sequence[int]) -> None:
+def _audit(service: Service, ids: Sequence[int]) -> None:
     """So that a result whose plan is unchanged is not called stale for want of a look."""
     with suppress(StoreError):
         service.audit.check(ids, _AUDIT_S)
 
 
-Wanted = Annotated[Filter, Depends(_filter)]
 TheResult = Annotated[Listed, Depends(_listed)]
 
 
 @router.get("/results")
-def page(
-    service: TheService,
-    wanted: Wanted,
-    sort: Sort = "tuned_at",
-    order: Literal["asc", "desc"] = "desc",
-    offset: Offset = 0,
-    limit: Limit = 50,
-) -> Page:
-    """`search` holds words, each of which must be in the problem or the winner's name."""
-    return Listing(service.index).page(wanted, sort, order == "desc", offset, limit)
+def page(service: TheService, asked: Annotated[Paged, Query()]) -> Page:
+    wanted, descending = asked.filter(service), asked.order == "desc"
+    return Listing(service.index).page(wanted, asked.sort, descending, asked.offset, asked.limit)
 
 
 @router.get("/results/{result_id}")
@@ -138,16 +150,14 @@ def history(service: TheService, listed: TheResult) -> list[Version]:
     response_class=Response,
     responses={200: {"content": {media: {} for _, media in _DOWNLOADS.values()}}},
 )
-def download(
-    service: TheService, wanted: Wanted, format: Format = "snapshot", trials: bool = False
-) -> StreamingResponse:
-    """The results that pass the filters. With `trials`, a snapshot also holds their trials."""
-    name, media_type = _DOWNLOADS[format]
-    ids = Listing(service.index).select(wanted).tolist()
-    if format == "csv":  # the only one that says what is stale
+def download(service: TheService, asked: Annotated[Exported, Query()]) -> StreamingResponse:
+    """The results that pass the filters."""
+    name, media_type = _DOWNLOADS[asked.format]
+    ids = Listing(service.index).select(asked.filter(service)).tolist()
+    if asked.format == "csv":  # the only one that says what is stale
         _audit(service, ids)
     with _scratch_folder() as folder:
-        export(service.database, service.index, ids, format, folder / name, trials)
+        export(service.database, service.index, ids, asked.format, folder / name, asked.trials)
         file = (folder / name).open("rb")  # it outlives its name
         headers = {
             "Content-Disposition": f'attachment; filename="{name}"',
@@ -184,7 +194,9 @@ async def upload(service: TheService, request: Request) -> Imported:
 
 
 @router.post("/prune")
-def remove_old(service: TheService, days: Annotated[float, Query(ge=0, le=36_500)] = 30) -> Pruned:
+def remove_old(
+    service: TheService, days: Annotated[float, Query(ge=0, le=limits.PRUNED_DAYS)]
+) -> Pruned:
     """Remove ended jobs, and trials of superseded plans, that are older than so many days."""
     return prune(service.database, days * 86_400)
 

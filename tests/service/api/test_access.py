@@ -75,6 +75,31 @@ def test_requests_past_a_limit_are_refused(served, monkeypatch):
         assert (reply.status_code, reply.json()["error"]["code"]) == (413, "too_long")
 
 
+@pytest.mark.parametrize(
+    ("request_line", "options", "words"),
+    [
+        ("GET /v1/best?problem=mb2ic8&max-scratch=0", {}, "'max-scratch': no such field"),
+        ("GET /v1/best?problems=mb2ic8", {}, "'problems': no such field"),
+        ("GET /v1/export?type=bf16", {}, "'type': no such field"),
+        ("POST /v1/prune", {"json": {"days": 365}}, "query.days"),
+        ("POST /v1/jobs", {"data": {'{"problems": []}': ""}}, "Content-Type: application/json"),
+        (
+            "POST /v1/jobs",
+            {"content": "{'problems': []}", "headers": {"Content-Type": "application/json"}},
+            "not JSON at character 1",
+        ),
+        (
+            "POST /v1/best",
+            {"json": {"queries": [{"problem": "ic8"}, {"problem": "ic8x"}]}},
+            "body.queries.1: 'x'",
+        ),
+    ],
+)
+def test_a_slip_is_named_and_not_passed_over(served, request_line, options, words):
+    reply = served.http.request(*request_line.split(), **options)
+    assert reply.status_code == 422 and words in reply.json()["error"]["message"]
+
+
 def test_errors_have_one_shape(served):
     replies = (
         served.http.get("/v1/nothing"),

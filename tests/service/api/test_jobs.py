@@ -38,7 +38,7 @@ def test_a_job_is_tuned_once_and_then_answered_from_the_store(served_by_each):
         ({"problems": ["bnorm mb2ic8xx3"]}, "xx", "unknown key"),
         ({"problems": [layer()], "devices": ["voodoo"]}, "voodoo", H100.name),
         ({"problems": [layer()], "budget_s": -1}, "-1", "greater than or equal"),
-        ({"problems": [layer()], "budget": 1}, "1", "not permitted"),
+        ({"problems": [layer()], "budget": 1}, "budget", "no such field"),
         ({"problems": [layer()], "table": "dt=f32"}, "dt=f32", "no desc="),
         ({"problems": [layer()], "impl": ["blocked"]}, "mb8ic64", "can't serve"),
         ({"problems": ["bnorm --dt=s8 mb2ic8"]}, None, "s8 needs"),

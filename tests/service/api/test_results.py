@@ -53,6 +53,7 @@ def test_filters_and_search_words_all_apply(filled):
     found = filled.get("/v1/results", kind="bnorm", dir="FWD_I", dt="bf16", search="mb32 tag=acdb")
     assert wanted and found["results"] == wanted
     assert filled.get("/v1/results", device="another/cuda")["total"] == 0
+    assert filled.get("/v1/results", device="h100")["total"] == 360
     assert filled.get("/v1/results", search=wanted[0]["problem"])["results"] == wanted[:1]
     assert filled.get("/v1/results", id=wanted[0]["id"])["results"] == wanted[:1]
     overview = filled.get("/v1/overview")
