@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from math import prod
 from typing import TYPE_CHECKING, Any
 
@@ -63,28 +63,28 @@ class Layout:
         """Row-major order."""
         return Layout.from_tag(LETTERS[: len(shape)], shape)
 
-    @property
+    @cached_property
     def padded_shape(self) -> tuple[int, ...]:
         return tuple(
             prod(axis.size for axis in self.axes if axis.dim == dim)
             for dim in range(len(self.shape))
         )
 
-    @property
+    @cached_property
     def span(self) -> int:
         """How many elements a buffer needs, with padding, gaps and the base offset."""
         if 0 in self.shape:
             return 0
         return self.offset + 1 + sum((axis.size - 1) * axis.stride for axis in self.axes)
 
-    @property
+    @cached_property
     def strides(self) -> tuple[int, ...] | None:
         """One stride for each logical dimension, or None for a blocked layout."""
         if len(self.axes) > len(self.shape):
             return None
         return tuple(axis.stride for axis in sorted(self.axes, key=lambda axis: axis.dim))
 
-    @property
+    @cached_property
     def moving_axes(self) -> tuple[Axis, ...]:
         """The axes that affect an offset: those longer than one."""
         return tuple(axis for axis in self.axes if axis.size != 1)
