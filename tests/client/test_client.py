@@ -4,15 +4,19 @@ import json
 import subprocess
 import sys
 import threading
+import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from tunery import Client, InputError, Match, parse_problem
+from tunery.client.server import ServerSource
 from tunery.errors import TooLarge
 from tunery.search.choices import Choices
+from tunery.search.lookup import Query
 
 TUNED, OTHER, THIRD = (f"bnorm --tag=nhwc mb{size}ic32ih8" for size in (4, 5, 6))
 
@@ -148,6 +152,19 @@ def test_a_device_that_is_elsewhere_gets_an_answer(client):
 def test_warming_prepares_what_primitive_then_returns(client):
     texts = [TUNED, OTHER, TUNED]
     assert client.warm(texts) == [client.primitive(text) for text in texts]
+
+
+def test_threads_that_first_need_a_service_together_connect_once(server, monkeypatch):
+    source, connections, connect = ServerSource(server.url), [], ServerSource._connect
+
+    def slowly(self):
+        connections.append(time.sleep(0.05))
+        return connect(self)
+
+    monkeypatch.setattr(ServerSource, "_connect", slowly)
+    with ThreadPoolExecutor(3) as threads:
+        list(threads.map(source.best, [[Query(TUNED)]] * 3))
+    assert len(connections) == 1
 
 
 def test_making_a_client_loads_no_large_library():

@@ -11,7 +11,6 @@ import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -61,13 +60,13 @@ class EmbeddedSource(ServerSource):
 
     def close(self) -> None:
         """Stop the service, and wait for it. Jobs that have not ended are cancelled."""
-        super().close()
-        if service := self._service:
-            self._service = None
-            service.stop()
+        with self._connecting:
+            super().close()
+            if service := self._service:
+                self._service = None
+                service.stop()
 
-    @cached_property
-    def _http(self) -> httpx.Client:
+    def _connect(self) -> httpx.Client:
         self._service = _Service()
         import httpx  # while the service starts
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tunery.client.jobs import Job, JobRequest
@@ -48,6 +48,8 @@ class ServerSource:
         self._url, self._token = url, (token or "").strip()
         if not re.fullmatch("[!-~]*", self._token):
             raise InputError("the token is damaged: it has a space, or a character outside ASCII")
+        self._http: httpx.Client | None = None
+        self._connecting = threading.RLock()  # two threads must not each start an embedded service
 
     def best(self, queries: Sequence[Query]) -> list[Result]:
         results: list[Result] = []
@@ -91,8 +93,10 @@ class ServerSource:
         return Job.from_dict(self.call("DELETE", _job_path(job_id)))
 
     def close(self) -> None:
-        if http := self.__dict__.pop("_http", None):
-            http.close()
+        with self._connecting:
+            if http := self._http:
+                self._http = None
+                http.close()
 
     def call(self, method: str, path: str, **options: Any) -> Any:
         """Any route's JSON reply. The options are those of httpx."""
@@ -108,7 +112,9 @@ class ServerSource:
         import httpx
 
         try:
-            with self._http.stream(method, path, **options) as reply:
+            with self._connecting:
+                http = self._http = self._http or self._connect()
+            with http.stream(method, path, **options) as reply:
                 if not reply.is_success:
                     reply.read()
                     raise _error(reply, self.address)
@@ -118,8 +124,7 @@ class ServerSource:
         except httpx.TransportError as error:
             raise self._unreachable(error) from None
 
-    @cached_property
-    def _http(self) -> httpx.Client:
+    def _connect(self) -> httpx.Client:
         import httpx
 
         headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
