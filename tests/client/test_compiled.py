@@ -74,6 +74,20 @@ def test_a_pyopencl_slice_is_used_where_it_lies(plain, backend):
         plain(**given, mean=both[1024:])
 
 
+def test_pyopencl_outputs_come_from_the_callers_pool_unless_they_have_gaps(client, backend):
+    arrays = Arrays("pyopencl", backend)
+    from pyopencl.array import to_device
+    from pyopencl.tools import ImmediateAllocator, MemoryPool
+
+    pool, values = MemoryPool(ImmediateAllocator(arrays.queue)), np.eye(4, dtype=np.float32)
+    src = to_device(arrays.queue, values, pool)
+    for layout, blocks in (("--dtag=ba", 2), ("--strides=:8x1", 1)):
+        primitive = client.primitive(f"reorder --stag=ab {layout} 4x4")
+        outputs = primitive(src=src)
+        np.testing.assert_array_equal(arrays.fetch(primitive.problem, outputs)["dst"], values)
+        assert pool.active_blocks == blocks
+
+
 def test_floats_of_another_precision_are_converted(plain):
     inputs = random_inputs(plain.problem)
     outputs = plain(**{name: array.astype(np.float64) for name, array in inputs.items()})

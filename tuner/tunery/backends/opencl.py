@@ -59,7 +59,9 @@ class OpenClBackend:
             try:
                 with arguments_set:
                     for position, arg in enumerate(args):
-                        kernel.set_arg(position, arg)
+                        # `set_arg` finds out that it has a number by failing, which takes 10 µs.
+                        is_number = isinstance(arg, np.generic)
+                        (kernel._set_arg_buf if is_number else kernel.set_arg)(position, arg)
                     self._note(cl.enqueue_nd_range_kernel(stream, kernel, *sizes))
             except cl.Error as error:
                 raise DeviceError(str(error)) from None

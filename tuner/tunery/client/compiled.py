@@ -43,7 +43,7 @@ class CompiledPrimitive:
         self._local, self._backend, self._compiler = local, backend, compiler
         self._executable = executable
         self._signature = Signature(problem)
-        self._first = (problem.inputs or problem.outputs)[0].name
+        self._first = self._signature.first
         self._calls: dict[object, Call] = {}
         self._adding = threading.Lock()
 

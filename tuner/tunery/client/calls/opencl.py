@@ -6,7 +6,7 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import Any
 
-from pyopencl.array import Array
+from pyopencl.array import Array, empty_like
 
 from tunery.backends.executor import Executable
 from tunery.backends.opencl import OpenClBackend
@@ -30,6 +30,7 @@ class OpenClCall(DeviceCall):
         self._backend, self._executable = backend, executable
         self._scratch: dict[Any, dict[str, Any]] = {}  # runs on one queue never overlap
         self._enqueuing = threading.Lock()
+        self._written = [at for at, t in enumerate(signature.tensors) if t.role is not Role.INPUT]
         self._require_placement = lru_cache(REMEMBERED_PLACEMENTS)(signature.require_placement)
 
     def _matcher(self, arrays: Sequence[Any]) -> Callable[..., bool]:
@@ -43,18 +44,27 @@ class OpenClCall(DeviceCall):
             raise InputError("its OpenCL context is not that of the call's first array", name)
 
     def _maker(self, tensor: Tensor, form: Form) -> Callable[[Arguments], Any]:
-        def make(beside: Arguments) -> Any:
-            data = self._backend.allocate(tensor.nbytes).handle
-            queue = self._queue(map(beside.get, self._names))
+        def construct(queue: Any, nbytes: int) -> Any:
+            data = self._backend.allocate(nbytes).handle
             return Array(queue, form.shape, tensor.dtype.numpy, strides=form.strides, data=data)
+
+        # The constructor's checks take longer than all the rest of a call. `empty_like` makes
+        # none, but leaves no room for gaps.
+        model = construct(self._backend.stream, 0)
+
+        def make(beside: Arguments) -> Any:
+            first = beside[self._signature.first]
+            queue = first.queue or self._queue(map(beside.get, self._names))
+            if model.nbytes == tensor.nbytes:
+                return empty_like(model, queue, first.allocator)
+            return construct(queue, tensor.nbytes)
 
         return make
 
     def _run(self, arrays: Sequence[Any], scalars: Mapping[str, Any]) -> None:
-        queue = self._queue(arrays)
+        queue = arrays[0].queue or self._queue(arrays)
         buffers, addresses = zip(*map(self._place, self._names, arrays), strict=True)
         self._require_placement(addresses)
-        bindings = dict(zip(self._names, buffers, strict=True), **scalars)
         events = {id(event): event for array in arrays for event in array.events}
         elsewhere = [each for each in events.values() if each.get_info(_QUEUE) != queue]
         with self._enqueuing:
@@ -63,11 +73,11 @@ class OpenClCall(DeviceCall):
                 scratch = self._scratch[queue] = self._executable.new_scratch()
             if elsewhere:
                 cl.enqueue_barrier(queue, wait_for=elsewhere)
-            self._executable.run(bindings | scratch, queue)
+            bindings = dict(zip(self._names, buffers, strict=True), **scalars, **scratch)
+            self._executable.run(bindings, queue)
             done = cl.enqueue_marker(queue)
-        for tensor, array in zip(self._signature.tensors, arrays, strict=True):
-            if tensor.role is not Role.INPUT:
-                array.events[:] = [done]  # it follows all the earlier ones
+        for place in self._written:
+            arrays[place].events[:] = [done]  # it follows all the earlier ones
 
     def _queue(self, arrays: Iterable[Any]) -> Any:
         queues = (array.queue for array in arrays if array is not None and array.queue is not None)

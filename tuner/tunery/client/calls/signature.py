@@ -20,6 +20,7 @@ class Signature:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self.tensors = problem.tensors
+        self.first = (problem.inputs or problem.outputs)[0].name  # which sets the kind of array
         self._sizes = [each.nbytes for each in self.tensors]
         self._scalars = [each.name for each in problem.scalars]
         self._names = frozenset([*(each.name for each in self.tensors), *self._scalars])
