@@ -105,12 +105,12 @@ class BatchNorm(Problem):
 
     @cached_property
     def text(self) -> str:
-        return self._text(eps="eps" + value_text(self.values[0].value))
+        return self._text(has_eps=True)
 
     @cached_property
     def key(self) -> str:
         unknown = tuple(replace(scalar, value=None) for scalar in self.values)
-        return replace(self, values=unknown)._text(eps="")
+        return replace(self, values=unknown)._text(has_eps=False)
 
     @cached_property
     def table_key(self) -> str:
@@ -230,10 +230,11 @@ class BatchNorm(Problem):
     def has(self, scalar: str) -> bool:
         return any(each.name == scalar for each in self.values)
 
-    def _text(self, eps: str) -> str:
+    def _text(self, has_eps: bool) -> str:
         values = {scalar.name: value_text(scalar.value) for scalar in self.values}
         keys = ("mb", "ic", *_AXES[5 - len(self.shape) :])
         sizes = "".join(f"{key}{size}" for key, size in zip(keys, self.shape, strict=True))
+        eps = f"eps{values['eps']}" * has_eps
         return problem_text(self.kind, self._options(values), sizes + eps)
 
     def _options(self, values: Mapping[str, str | None]) -> dict[str, str]:

@@ -19,6 +19,7 @@ _SOURCES = [
     *source.FORMULAS,
     *(source.KERNELS / name for name in ("strip.h", "trade.h", "single_launch.cu")),
 ]
+_SIZED = ("splits", "regs", "slots")  # these follow from the number of rows
 _split_values: Callable[[Config], tuple[Any, ...]] = itemgetter(
     "wg", "icb", "mv", "fold", "splits", "resident", "sync"
 )
@@ -60,6 +61,9 @@ class SingleLaunch(Implementation[BatchNorm]):
     def expected_us(self, problem: BatchNorm, device: Device, config: Config) -> float:
         costs = _costs(problem, device, *_split_values(config))
         return costs.expected_us(int(config["regs"]), int(config["slots"]), int(config["evict"]))
+
+    def transferable(self, config: Config) -> Config:
+        return {name: value for name, value in config.items() if name not in _SIZED}
 
     def plan(self, problem: BatchNorm, device: Device, config: Config) -> Plan:
         split = _split(problem, device, *_split_values(config))
