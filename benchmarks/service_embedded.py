@@ -19,15 +19,8 @@ SESSION = "tunery_workers.session"
 
 def megabytes(pid: int) -> float:
     with suppress(OSError, TypeError):
-        return (
-            int(
-                re.search(
-                    r"^Pss:\s*(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text(), re.MULTILINE
-                )[1]
-            )
-            * 1024
-            / 1e6
-        )
+        sizes = Path(f"/proc/{pid}/smaps_rollup").read_text()
+        return int(re.search(r"^Pss:\s*(\d+)", sizes, re.MULTILINE)[1]) * 1024 / 1e6
     return 0.0
 
 

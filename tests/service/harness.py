@@ -1,4 +1,4 @@
-"""A real service in a thread, on a simulated cluster, and large stores to point it at."""
+"""A real service in a thread, on a simulated cluster."""
 
 import socket
 import threading

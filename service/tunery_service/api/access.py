@@ -54,11 +54,9 @@ class Access:
             )
             return refusal(401, cause, _CHALLENGE)
         needed = _needed_role(scope["method"], scope["path"])
-        return (
-            None
-            if role.includes(needed)
-            else refusal(403, f"this needs a token with the role {needed}")
-        )
+        if role.includes(needed):
+            return None
+        return refusal(403, f"this needs a token with the role {needed}")
 
 
 def is_loopback(host: str) -> bool:

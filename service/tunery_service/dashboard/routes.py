@@ -13,7 +13,7 @@ from tunery_service.dashboard.files import PAGES, static_file
 from tunery_service.dashboard.snippets import Snippet, snippets_for
 from tunery_service.service import Service
 from tunery_service.store.database import to_json
-from tunery_service.store.jobs import has_ended
+from tunery_service.store.jobs import load_job
 
 _LONGEST_URL = 2048
 _router = APIRouter(include_in_schema=False)
@@ -28,7 +28,8 @@ def add_dashboard(app: FastAPI) -> None:
 @_router.get("/dashboard/jobs/{job_id}")
 def breakdown(service: TheService, job_id: str) -> Response:
     with service.database.read() as connection:
-        work_out = _of_ended_job if has_ended(connection, job_id) else _of_job
+        has_ended = load_job(connection, job_id, "none").state.has_ended
+    work_out = _of_ended_job if has_ended else _of_job
     return Response(work_out(service, job_id), media_type="application/json")
 
 

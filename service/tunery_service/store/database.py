@@ -24,7 +24,11 @@ from tunery_service.errors import DiskFull, StoreError
 from tunery_service.store import tables
 
 _BUSY_S = 60
-_POSTGRES_DISK_FULL = "53100"
+_DISK_FULL = (
+    ("sqlstate", "53100"),  # PostgreSQL's
+    ("sqlite_errorcode", sqlite3.SQLITE_FULL),
+    ("sqlite_errorcode", sqlite3.SQLITE_IOERR_SHMSIZE),
+)
 _MIGRATION_LOCK = 0x74756E65
 
 
@@ -102,10 +106,7 @@ class Database:
             raise
         except DBAPIError as error:
             cause = str(error.orig).partition("\n")[0]
-            is_full = getattr(error.orig, "sqlstate", None) == _POSTGRES_DISK_FULL or getattr(
-                error.orig, "sqlite_errorcode", None
-            ) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
-            if is_full:
+            if any(getattr(error.orig, name, None) == code for name, code in _DISK_FULL):
                 raise DiskFull(
                     f"the disk that holds {self} is full; what was stored before is intact"
                 ) from None

@@ -54,10 +54,8 @@ def import_snapshot(database: Database, path: Path) -> Imported:
                         counts += _merge(connection, snapshot, devices[number], own)
     except ValidationError as error:
         first = error.errors()[0]
-        cause, token = (
-            f"the snapshot is damaged: {error.title} {first['loc']}: {first['msg']}",
-            None,
-        )
+        cause = f"the snapshot is damaged: {error.title} {first['loc']}: {first['msg']}"
+        token = None
     except InputError as error:
         cause, token = error.cause, error.token  # its place is a temporary file
     else:

@@ -20,6 +20,7 @@ from tunery_service.store.results import Record, batches, read_result
 from tunery_service.store.tables import job_tasks, jobs, tasks
 
 Detail = Literal["all", "running", "none"]
+Tally = tuple[JobState, dict[JobState, int]]  # a job's state, and how many tasks have each
 
 # A task that goes on for another job is still cancelled for this one.
 TASK_STATE = case((job_tasks.c.is_cancelled, JobState.CANCELLED.value), else_=tasks.c.state).label(
@@ -33,6 +34,9 @@ TASK_COLUMNS = (
     TASK_STATE,
 )
 _UNANSWERED = dict.fromkeys(("answer", "result_id", "best_us", "default_us", "floor_us"))
+# By the ids of ended jobs, which are random. Counting reads every task, and pages list many jobs.
+_final_tallies: dict[str, Tally] = {}
+_MOST_TALLIES = 10_000
 
 
 @dataclass(frozen=True)
@@ -130,17 +134,6 @@ def unfinished_jobs(connection: Connection) -> dict[str, str]:
     return {row.id: row.owner for row in rows}
 
 
-def has_ended(connection: Connection, job_id: str) -> bool:
-    """Quicker than `load_job` for a large one."""
-    if connection.scalar(select(jobs.c.id).where(jobs.c.id == storable(job_id))) is None:
-        raise NotFound("no such job", job_id)
-    wanted = select(job_tasks.c.task_id).where(
-        job_tasks.c.task_id == tasks.c.id, job_tasks.c.job_id == job_id, ~job_tasks.c.is_cancelled
-    )
-    active = select(tasks.c.id).where(tasks.c.state.in_(ACTIVE), wanted.exists())
-    return connection.scalar(active.limit(1)) is None
-
-
 def load_job(connection: Connection, job_id: str, detail: Detail = "all") -> Job:
     row = connection.execute(select(jobs).where(jobs.c.id == storable(job_id))).first()
     if row is None:
@@ -193,36 +186,33 @@ def _task_row(item: Item, work: str, job_id: str, priority: int) -> dict[str, An
 
 
 def _job(connection: Connection, row: Row[Any], detail: Detail) -> Job:
-    own = job_tasks.c.job_id == row.id
-    states = select(TASK_STATE, tasks.c.epoch).join_from(job_tasks, tasks).where(own).subquery()
-    counted = connection.execute(
-        select(states.c.seen_as, func.count(), func.max(states.c.epoch)).group_by(states.c.seen_as)
-    ).all()
-    counts = dict.fromkeys(JobState, 0) | {JobState(state): count for state, count, _ in counted}
-    if any(counts[state] for state in ACTIVE):
-        state = JobState.RUNNING if any(epoch for *_, epoch in counted) else JobState.QUEUED
-    else:
-        state = next(
-            (each for each in (JobState.CANCELLED, JobState.FAILED) if counts[each]), JobState.DONE
-        )
+    state, counts = _final_tallies.get(row.id) or _tally(connection, row.id)
     listed: Sequence[Row[Any]] = ()
     if detail == "all" or (detail == "running" and counts[JobState.RUNNING]):
-        statement = select(*TASK_COLUMNS)
-        statement = statement.join_from(job_tasks, tasks).where(own).order_by(job_tasks.c.position)
+        statement = select(*TASK_COLUMNS).join_from(job_tasks, tasks)
+        statement = statement.where(job_tasks.c.job_id == row.id).order_by(job_tasks.c.position)
         if detail == "running":
             statement = statement.where(TASK_STATE.in_([JobState.RUNNING]))
         listed = connection.execute(statement).all()
-    notices = tuple(json.loads(row.notices))
-    return Job(
-        row.id,
-        state,
-        row.created_at,
-        row.priority,
-        counts,
-        row.expected_s,
-        notices,
-        tuple(map(task_of, listed)),
-    )
+    notices, own = tuple(json.loads(row.notices)), tuple(map(task_of, listed))
+    return Job(row.id, state, row.created_at, row.priority, counts, row.expected_s, notices, own)
+
+
+def _tally(connection: Connection, job_id: str) -> Tally:
+    states = select(TASK_STATE, tasks.c.epoch).join_from(job_tasks, tasks)
+    own = states.where(job_tasks.c.job_id == job_id).subquery()
+    counted = connection.execute(
+        select(own.c.seen_as, func.count(), func.max(own.c.epoch)).group_by(own.c.seen_as)
+    ).all()
+    counts = dict.fromkeys(JobState, 0) | {JobState(state): count for state, count, _ in counted}
+    if any(counts[state] for state in ACTIVE):
+        has_begun = any(epoch for *_, epoch in counted)
+        return JobState.RUNNING if has_begun else JobState.QUEUED, counts
+    spoilt = (each for each in (JobState.CANCELLED, JobState.FAILED) if counts[each])
+    if len(_final_tallies) >= _MOST_TALLIES:
+        _final_tallies.clear()
+    tally = _final_tallies[job_id] = next(spoilt, JobState.DONE), counts
+    return tally
 
 
 def task_of(row: Row[Any]) -> Task:

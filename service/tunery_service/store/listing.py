@@ -18,7 +18,7 @@ from tunery_service.store.index import ABSENT, FRESH, ResultIndex, Shelf
 
 Sort = Literal["tuned_at", "time", "gain", "floor_share"]
 _MOST_WORDS = 32
-FACETS = ("kind", "dir", "dt", "device", "driver", "implementation")
+_FACETS = ("kind", "dir", "dt", "device", "driver", "implementation")
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Listing:
 
     def select(self, wanted: Filter) -> Any:
         """The ids of the results that pass a filter, in order."""
-        values = {name: value for name in FACETS if (value := getattr(wanted, name))}
+        values = {name: value for name in _FACETS if (value := getattr(wanted, name))}
         passes = self._columns["state"] != ABSENT
         if values:
             shelves = [values.items() <= facets.items() for facets in self._facets]
@@ -97,9 +97,8 @@ class Listing:
     def page(self, wanted: Filter, sort: Sort, descending: bool, offset: int, limit: int) -> Page:
         ids = self.select(wanted)
         # The bits of a float that is not negative sort as it does. The id settles ties.
-        keys = self._columns[sort][ids].view(np.uint32).astype(np.uint64) << np.uint64(
-            32
-        ) | ids.view(np.uint64)
+        bits = self._columns[sort][ids].view(np.uint32).astype(np.uint64)
+        keys = bits << np.uint64(32) | ids.view(np.uint64)
         keys = ~keys if descending else keys
         end = min(offset + limit, len(keys))
         if offset >= end:
@@ -131,7 +130,7 @@ class Listing:
     def facet_values(self) -> dict[str, list[str]]:
         """The values that each filter can take."""
         used = [facets for facets, _ in self._count(Filter())]
-        return {name: sorted({facets[name] for facets in used}) for name in FACETS}
+        return {name: sorted({facets[name] for facets in used}) for name in _FACETS}
 
     def _count(self, wanted: Filter) -> list[tuple[dict[str, str], int]]:
         counts = np.bincount(self._columns["shelf"][self.select(wanted)]).tolist()
@@ -140,9 +139,8 @@ class Listing:
         ]
 
     def _is_stale(self, places: Any) -> Any:
-        return (self._columns["state"][places] != FRESH) | self._is_superseded[
-            self._columns["shelf"][places]
-        ]
+        states, shelves = self._columns["state"][places], self._columns["shelf"][places]
+        return (states != FRESH) | self._is_superseded[shelves]
 
     def _holding(self, word: str, ids: Any) -> Any:
         shelves = [word in _words(shelf) for shelf in self._shelves]
@@ -162,7 +160,7 @@ class Listing:
             device.driver,
             shelf.implementation,
         )
-        return dict(zip(FACETS, values, strict=True))
+        return dict(zip(_FACETS, values, strict=True))
 
 
 def _search_words(search: str) -> set[str]:

@@ -182,7 +182,7 @@ export function progress(job) {
 export const JOB_COLUMNS = [
   {
     title: "Job",
-    cell: (job) => html`<a class="mono" href=${link(`/jobs/${job.id}`)}>${job.id.slice(0, 8)}</a>`,
+    cell: (job) => html`<a class="mono" href=${link(`/jobs/${job.id}`)}>${job.id}</a>`,
   },
   { title: "State", cell: (job) => state(job.state) },
   {

@@ -30,7 +30,7 @@ export async function open(page) {
     page.show(
       `Job ${job.state}`,
       html`
-        ${heading(`Job ${job.id.slice(0, 8)}`, detail, actions)} ${trouble} ${notices(job)}
+        ${heading(`Job ${job.id}`, detail, actions)} ${trouble} ${notices(job)}
         ${job.state === "done" ? nothing : progressCard(job)}
         ${breakdown ? outcome(breakdown) : trouble === nothing ? loading() : nothing}
       `,
