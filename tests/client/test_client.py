@@ -9,12 +9,15 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tunery import Client, InputError, Match, parse_problem
 from tunery.client.server import ServerSource
 from tunery.errors import TooLarge
+from tunery.formats import read_workload
 from tunery.search.choices import Choices
 from tunery.search.lookup import Query
 
@@ -133,6 +136,8 @@ def test_another_versions_plan_is_stale_and_its_new_fields_are_ignored(server):
 def test_bad_input_is_refused_without_asking(server):
     with pytest.raises(InputError, match="unknown key"):
         server.client().best("bnorm mb2ic8xx3")
+    with pytest.raises(InputError, match="starts with http://"):
+        Client(server.url.removeprefix("http://"))
     with pytest.raises(TooLarge):
         server.client().primitive("bnorm mb1ic512ih65536")
     with pytest.raises(InputError, match="no such device"):
@@ -143,6 +148,25 @@ def test_bad_input_is_refused_without_asking(server):
 def test_a_problem_may_be_text_fields_or_parsed(client):
     fields = {"kind": "bnorm", "tag": "nhwc", "mb": 4, "ic": 32, "ih": 8}
     assert client.best(fields) == client.best(parse_problem(TUNED)) == client.best(TUNED)
+
+
+def test_sizes_may_be_numpys_or_a_tuple_and_a_problem_a_workloads_entry(client):
+    assert client.best({"dims": (np.int64(4), 8)}) == client.best("reorder 4x8")
+    assert client.best_many(read_workload([TUNED]).entries) == [client.best(TUNED)]
+
+
+@pytest.mark.parametrize(
+    ("mistake", "cause"),
+    [
+        (lambda client: Client(device=0), "its model's name"),
+        (lambda client: client.best(TUNED, libraries="none"), "True or False"),
+        (lambda client: client.warm(Path("layers.txt")), "read_workload"),
+        (lambda client: client.primitive(TUNED)(np.ones(1)), "go by name.* takes src"),
+    ],
+)
+def test_a_usual_mistake_is_told_its_cure(client, mistake, cause):
+    with pytest.raises(InputError, match=cause):
+        mistake(client)
 
 
 def test_a_device_that_is_elsewhere_gets_an_answer(client):

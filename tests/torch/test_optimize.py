@@ -182,6 +182,7 @@ def test_exporters_and_transforms_get_pytorchs_operators(optimize, calls):
         assert not calls
         ours(x)
     assert calls
+    assert_same(torch.jit.trace(ours, x)(x), theirs(x))  # which also checks that traces agree
 
 
 def test_checkpointing_recomputes_on_the_same_kernels(pair):
@@ -289,5 +290,11 @@ def test_bad_arguments_are_named():
         tunery.torch.optimize(len, images())
     with pytest.raises(InputError, match="budget"):
         tunery.torch.optimize(nn.ReLU(), images(), budget=-1)
+    with pytest.raises(InputError, match="not its shape"):
+        tunery.torch.optimize(nn.ReLU(), images().shape)
+    with pytest.raises(InputError, match="lazy layers"):
+        tunery.torch.optimize(nn.LazyBatchNorm2d(), images())
+    with pytest.raises(InputError, match="takes a URL"):
+        tunery.torch.optimize(nn.ReLU(), images(), client="results.db")
     with pytest.raises(InputError, match="has not been through"):
         tunery.torch.report(nn.ReLU())

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import json
 import os
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from numbers import Real
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from tunery.backends import NO_DEVICE, find_local, local_devices
 from tunery.client.fallback import GuardedServer
@@ -28,9 +30,8 @@ if TYPE_CHECKING:
     from tunery.client.local import LocalRuntime
     from tunery.formats.workload import Entry
 
-T = TypeVar("T")
-# A problem's text, its named fields as in JSON, or the parsed problem.
-ProblemLike = str | Mapping[str, Any] | Problem
+# A problem's text, its named fields as in JSON, the parsed problem, or a workload's entry.
+ProblemLike: TypeAlias = "str | Mapping[str, Any] | Problem | Entry"
 
 # How long an answer is given from memory. One that isn't exact may be tuned at any moment.
 _EXACT_LIFE_S, _OTHER_LIFE_S = 600.0, 10.0
@@ -53,6 +54,8 @@ class Client:
         `timeout` seconds for a server before it falls back."""
         if not timeout > 0:
             raise InputError("the timeout is a positive number of seconds", str(timeout))
+        if not isinstance(device, str | None):
+            raise InputError("a device goes by its model's name, such as h100/cuda", str(device))
         self._source = open_source(source, token)
         self._look_up = self._source.best
         if type(self._source) is ServerSource:
@@ -89,6 +92,8 @@ class Client:
         libraries: bool = True,
     ) -> list[Result]:
         """`best` for each problem, with one request for all that are not in memory."""
+        if not isinstance(libraries, bool):  # the REST API's "none" would be true
+            raise InputError("`libraries` is True or False", str(libraries))
         asked = [_hashable(each) for each in _listed(problems)]
         narrowing, now = (device, max_scratch, libraries), monotonic()
         held = ((each, self._answers.get((each, *narrowing))) for each in asked)
@@ -151,7 +156,7 @@ class Client:
 
     def submit(
         self,
-        problems: Iterable[ProblemLike | Entry],
+        problems: Iterable[ProblemLike],
         devices: Sequence[str] = (),
         *,
         budget: float | None = None,
@@ -177,7 +182,7 @@ class Client:
 
     def tune(
         self,
-        problems: Iterable[ProblemLike | Entry],
+        problems: Iterable[ProblemLike],
         devices: Sequence[str] = (),
         *,
         budget: float | None = None,
@@ -224,17 +229,25 @@ class Client:
             return self._runtimes[local]
 
 
-def _as_sent(problem: ProblemLike | Entry) -> str | Mapping[str, Any]:
+def _as_sent(problem: ProblemLike) -> str | Mapping[str, Any]:
     from tunery.formats.workload import Entry
 
     if isinstance(problem, Entry):
         return {"problem": problem.problem.text, "count": problem.count, "names": problem.names}
-    return problem if isinstance(problem, str | Mapping) else _parse(problem).text
+    if isinstance(problem, Mapping):  # NumPy's numbers are not JSON
+        sent: Mapping[str, Any] = json.loads(json.dumps(dict(problem), default=_plain))
+        return sent
+    return problem if isinstance(problem, str) else _parse(problem).text
 
 
-def _listed(problems: Iterable[T]) -> Iterable[T | ProblemLike]:
+def _plain(value: object) -> float | str:
+    return float(value) if isinstance(value, Real) else str(value)
+
+
+def _listed(problems: Any) -> Iterable[ProblemLike]:
     """A lone problem is not taken apart into its letters or keys."""
-    return [problems] if isinstance(problems, str | Mapping | Problem) else problems
+    is_lone = isinstance(problems, str | Mapping) or not isinstance(problems, Iterable)
+    return [problems] if is_lone else problems
 
 
 def _hashable(problem: ProblemLike) -> str | Problem:
@@ -246,10 +259,16 @@ def _parse(problem: ProblemLike) -> Problem:
         return problem
     if isinstance(problem, str):
         return parse_problem(problem)
-    if not isinstance(problem, Mapping):
-        raise InputError("a problem is its text, or a mapping of its fields", repr(problem))
-    from tunery.formats import read_workload
+    from tunery.formats import Entry, read_workload
 
+    if isinstance(problem, Entry):
+        return problem.problem
+    if not isinstance(problem, Mapping):
+        cause = (
+            f"a problem is its text or a mapping of its fields, not a {type(problem).__name__}; "
+            "a file's problems are `tunery.formats.read_workload([path]).entries`"
+        )
+        raise InputError(cause)
     workload = read_workload([problem])
     if len(workload.entries) != 1:
         causes = [each.reason for each in workload.skipped] or ["one problem was expected"]

@@ -3,7 +3,7 @@
 import sys
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Never
 
 import numpy as np
 
@@ -50,7 +50,9 @@ class CompiledPrimitive:
     def __repr__(self) -> str:
         return f"<{self.problem.text} on {self.result.device}: {self.result.candidate}>"
 
-    def __call__(self, /, **arguments: Any) -> dict[str, Any]:
+    def __call__(self, /, *unnamed: Never, **arguments: Any) -> dict[str, Any]:
+        if unnamed:
+            self._signature.refuse("arguments go by name", f"{self._first}=…")
         first = arguments.get(self._first)
         # A torch.Tensor may be on either side, and a PyOpenCL array in any context.
         key = type(first), getattr(first, "is_cuda", None) or getattr(first, "context", None)

@@ -1,6 +1,7 @@
 """Where results come from: a server, the embedded store or a snapshot."""
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol
@@ -10,6 +11,7 @@ from tunery.client.jobs import Job, JobRequest
 from tunery.client.server import ServerSource
 from tunery.client.snapshot import SnapshotSource
 from tunery.device import Device
+from tunery.errors import InputError
 from tunery.records import Result
 from tunery.search.lookup import Query
 
@@ -34,6 +36,8 @@ class Source(Protocol):
 def open_source(where: str | Path | None = None, token: str | None = None) -> Source:
     """A server's URL or a snapshot's path. None is TUNERY_SERVER, or else the embedded store."""
     if isinstance(where, Path) or (where and "://" not in where):
+        if isinstance(where, str) and re.fullmatch(r"[^/]+:[0-9]+/?", where):
+            raise InputError("a server's URL starts with http:// or https://", where)
         return SnapshotSource(Path(where))
     return open_service(where, token)
 

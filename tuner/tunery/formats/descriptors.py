@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, replace
+from numbers import Real
 from typing import Any
 
 from tunery.errors import InputError
@@ -118,7 +119,10 @@ def _from_fields(given: Mapping[str, Any], place: str) -> Mention:
 
 def _text(value: Any, key: str, joint: str = ",") -> str:
     words = []
-    for item in value if isinstance(value, list) else [value]:
+    # From Python, sizes also come as tuples and as NumPy's numbers.
+    for item in value if isinstance(value, list | tuple) else [value]:
+        if isinstance(item, Real) and not isinstance(item, int):
+            item = float(item)
         if isinstance(item, float) and item.is_integer() and abs(item) <= MAX_SIZE:
             item = int(item)
         if not isinstance(item, str | int | float):
@@ -136,7 +140,7 @@ def _count(value: Any) -> int:
 
 
 def _names(value: Any) -> tuple[str, ...]:
-    names = value if isinstance(value, list) else [value]
+    names = value if isinstance(value, list | tuple) else [value]
     if not all(isinstance(name, str) for name in names):
         raise InputError("a name is a text", json.dumps(value))
     return tuple(name for name in names if name)

@@ -5,6 +5,7 @@ model = tunery.torch.optimize(model, example_input)
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any, TypeVar
 
 import torch
@@ -54,7 +55,10 @@ def optimize(
     """
     if budget is not None and not budget >= 0:
         raise InputError("the budget is a number of seconds, 0 or more", str(budget))
-    if (router := vars(_require_module(model)).get(_ROUTER)) is None:
+    if not isinstance(client, Client | None):
+        raise InputError("the client is a tunery.Client, which takes a URL or a path", str(client))
+    _require_runnable(model, example_input)
+    if (router := vars(model).get(_ROUTER)) is None:
         router = vars(model)[_ROUTER] = Router()
         model.register_forward_pre_hook(router.start_pass)
         model.register_forward_hook(router.end_pass, always_call=True)
@@ -74,10 +78,11 @@ def problems(model: nn.Module, example_input: Any, *, fuse: bool = True) -> list
 def workload(model: nn.Module, example_input: Any, *, fuse: bool = True) -> list[Entry]:
     """The same problems with their layers' names and how often each runs, by which a job shares
     out a total budget."""
+    _require_runnable(model, example_input)
     router = Router()
     # No backward pass follows, and a laptop may have no room for a training step's activations.
     unsaved = torch.autograd.graph.saved_tensors_hooks(lambda tensor: None, lambda nothing: nothing)
-    with _forwards_restored(_require_module(model)), unsaved:
+    with _forwards_restored(model), unsaved:
         _install(model, router, fuse)
         cases = _record(model, example_input, router).values()
     calls: dict[str, list[str]] = {}
@@ -103,6 +108,13 @@ def _require_module(model: object) -> nn.Module:
     if not isinstance(model, nn.Module):
         raise InputError(f"a torch.nn.Module was expected, not a {type(model).__name__}")
     return model
+
+
+def _require_runnable(model: nn.Module, example: Any) -> None:
+    if any(map(nn.parameter.is_lazy, chain(_require_module(model).parameters(), model.buffers()))):
+        raise InputError("the model has lazy layers; call it once, so that they take their sizes")
+    if isinstance(example, tuple) and {type(each) for each in example} == {int}:
+        raise InputError("the example is an input, not its shape", str(tuple(example)))
 
 
 def _install(model: nn.Module, router: Router, fuse: bool) -> None:
@@ -164,8 +176,8 @@ def _call_without_effect(model: nn.Module, example: Any) -> None:
     """A forward pass that changes no buffer and no random state."""
     args = () if isinstance(example, Mapping) else example if type(example) is tuple else (example,)
     kwargs = example if isinstance(example, Mapping) else {}
-    buffers = [(each, each.clone()) for each in model.buffers() if not nn.parameter.is_lazy(each)]
-    tables = [(each._buffers, dict(each._buffers)) for each in model.modules()]
+    buffers = [(each, each.clone()) for each in model.buffers()]
+    slots = [(each._buffers, *pair) for each in model.modules() for pair in each._buffers.items()]
     gpus = {each.device for each in model.parameters() if each.is_cuda}
     try:
         is_training = model.training and torch.is_grad_enabled()
@@ -178,6 +190,6 @@ def _call_without_effect(model: nn.Module, example: Any) -> None:
     finally:
         for buffer, before in buffers:
             buffer.data.copy_(before)
-        for table, before_the_pass in tables:  # a forward may also assign a buffer anew
-            table.update(before_the_pass)
+        for table, name, held in slots:  # a forward may also assign a buffer anew
+            table[name] = held
         torch.clear_autocast_cache()  # casts made without gradients would serve the caller's pass

@@ -13,7 +13,7 @@ import torch
 from torch import fx, nn
 from torch.nn import functional
 
-from tunery.torch.context import is_eager
+from tunery.torch.context import is_plain
 from tunery.torch.layers import BatchNormForward, Forward
 from tunery.torch.reads import Read, is_setting, settings_read
 from tunery.torch.router import Router
@@ -49,7 +49,7 @@ class FusedForward(Forward):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         module = self.module
-        if not kwargs and all([type(each) is torch.Tensor for each in args]):  # noqa: C419 (faster)
+        if not kwargs and all([is_plain(each, None) for each in args]):  # noqa: C419 (faster)
             _, forward, bypassed, _ = self.traced(len(args))
             if forward and not has_hooks(bypassed):
                 return forward(module, *args)
@@ -60,7 +60,7 @@ class FusedForward(Forward):
         return self._traces.get(_state(count, self._watched)) or self._trace(count)
 
     def _trace(self, count: int) -> Trace:
-        if torch.compiler.is_compiling() or not is_eager() or len(self._traces) >= _MOST_TRACES:
+        if torch.compiler.is_compiling() or len(self._traces) >= _MOST_TRACES:
             return Trace()
         module, forward = self.module, None
         inlined = [c for c in module.children() if _ends_with_batch_norm(c) and not has_hooks([c])]
