@@ -4,6 +4,7 @@ import pytest
 
 from tests.service.simulation import H100, MI300
 from tunery.client.snapshot import SqliteCatalog
+from tunery.device import Device
 from tunery.errors import InputError, TooLarge
 from tunery.plan import LibraryCall, Plan, Scratch
 from tunery.primitives import parse_problem
@@ -135,6 +136,14 @@ def test_an_unknown_device_gets_a_portable_answer():
     assert (answer.device, answer.implementation) == ("voodoo-5/opencl", "channels_last")
     with pytest.raises(TooLarge):
         look_up(Query("bnorm mb1ic512ih65536", "Voodoo 5"), SqliteCatalog())
+
+
+def test_a_device_goes_by_the_names_that_people_use():
+    cpu = Device("Some Processor", architecture="cpu", sub_group_sizes=(1, 8))
+    seen = [Sighting(each, 0) for each in (Device("Its Twin", architecture="cpu"), cpu, H100)]
+    assert [resolve_device(seen, name) for name in ("cpu", "gpu", "cuda")] == [cpu, H100, H100]
+    assert resolve_device([], "h100").name == H100.name
+    assert resolve_device([], "nvidia").architecture == "unknown"
 
 
 def test_the_default_device_is_the_one_that_workers_had_last():

@@ -59,11 +59,12 @@ class Device:
         return self._model_in(name) == model_slug(self.model)
 
     def is_like(self, name: str) -> bool:
-        """Whether a name is this device's vendor or whole words of its model, as in h100/cuda."""
-        words = self._model_in(name)
-        return bool(words) and (
-            words == self.vendor or f"-{words}-" in f"-{model_slug(self.model)}-"
-        )
+        """Whether a name is this device's vendor, its back end, `gpu` or `cpu`, or whole words of
+        its model, as in h100/cuda."""
+        words, kinds = self._model_in(name), (self.vendor, "gpu" if self.is_gpu else "cpu")
+        if not words:
+            return name == self.backend
+        return words in kinds or f"-{words}-" in f"-{model_slug(self.model)}-"
 
     def _model_in(self, name: str) -> str | None:
         model, _, backend = name.rpartition("/")

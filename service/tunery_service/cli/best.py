@@ -5,7 +5,7 @@ import os
 import socket
 import sysconfig
 from contextlib import closing, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import click
@@ -49,10 +49,10 @@ def best(
 
     with closing(open_source(snapshot) if snapshot else open_service(server)) as source:
         wanted: Device | str | None = device
-        if isinstance(source, EmbeddedSource) and not driver and is_unknown(source.device(device)):
+        if isinstance(source, EmbeddedSource) and is_unknown(source.device(device)):
             own = _own_device()
             if own and (not device or own.answers_to(device) or own.is_like(device)):
-                wanted = own
+                wanted = replace(own, driver=driver or own.driver)
         if isinstance(wanted, str):
             notice_if_unknown(source.device(wanted))
         queries = [

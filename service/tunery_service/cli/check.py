@@ -18,7 +18,7 @@ import click
 from tunery.device import Device, LocalDevice
 from tunery.errors import DeviceError, InputError
 from tunery.formats import Workload
-from tunery.primitives import kinds, parse_problem, primitive
+from tunery.primitives import kinds, primitive
 from tunery.records import Status, config_text
 from tunery_service.cli import options
 from tunery_service.cli.output import notice, print_json, print_table, printable
@@ -32,8 +32,12 @@ _MOST_CAUSE_LINES = 30
 _INDENT = " " * 11
 
 
+def _examples() -> list[str]:
+    return [text for kind in kinds() for text in primitive(kind).examples]
+
+
 @click.command(short_help="Verify every implementation on this machine.")
-@takes_workload(is_optional=True)
+@takes_workload(default=_examples)
 @click.option("--device", metavar="NAME", help="Only this device of this machine.")
 @click.option(
     "--samples",
@@ -47,7 +51,7 @@ _INDENT = " " * 11
 @options.takes_selection
 @options.as_json
 def check(
-    workload: Workload | None,
+    workload: Workload,
     device: str | None,
     samples: int,
     seed: int,
@@ -61,10 +65,8 @@ def check(
     """
     from tunery.client.checkup import Checkup
 
-    if workload:
-        problems = [entry.problem for entry in workload.entries]
-    else:
-        problems = [parse_problem(text) for kind in kinds() for text in primitive(kind).examples]
+    selection.require_known()
+    problems = [entry.problem for entry in workload.entries]
     checkup = Checkup(selection, samples, seed, timeout)
     with nullcontext() if as_json else _warnings_in_report():
         devices = _devices(device)

@@ -74,7 +74,7 @@ def export(
                 _save(reply.iter_bytes(), file, replaces_any=bool(output))
             else:
                 sys.stdout.buffer.writelines(reply.iter_bytes())
-    notice(f"exported {total:,} result{'s' * (total != 1)}")
+    notice(f"exported {total:,} result{'s' * (total != 1)} in the format {chosen}")
 
 
 @click.command("import", short_help="Merge a snapshot's results into the store.")

@@ -1,10 +1,12 @@
 """`tunery explain`."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import click
 
 from tunery.device import Device
+from tunery.errors import DeviceError, InputError
 from tunery.formats import Workload
 from tunery.records import config_text
 from tunery_service.cli import options
@@ -31,6 +33,7 @@ def explain(
     """Show the implementation list: each one's configs and expected time, or why it refuses."""
     from tunery.client import explanation
 
+    selection.require_known()
     target = _find_device(device, server)
     for number, entry in enumerate(workload.entries):
         problem = entry.problem
@@ -56,12 +59,12 @@ def explain(
 
 def _find_device(name: str | None, server: str | None) -> Device:
     """With no server, hardware at hand comes first: it may be newer than the store's record."""
-    from tunery.backends import local_devices
+    from tunery.backends import find_local
     from tunery.client.sources import open_service
 
-    for local in () if server else local_devices():
-        if name is None or local.device.answers_to(name):
-            return local.device
+    with suppress(DeviceError, InputError):
+        if not server:
+            return find_local(name).device
     device = open_service(server).device(name)
     notice_if_unknown(device)
     return device

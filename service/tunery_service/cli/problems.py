@@ -43,18 +43,17 @@ _PROBLEM = re.compile(r"\s*([a-z]{0,3}[0-9](?!.*\.[a-z]+$)|[{\[]|--|\w+\s)")
 _REASONS_SHOWN = 10
 
 
-def takes_workload(is_optional: bool = False) -> Callable[[Command], Command]:
+def takes_workload(default: Callable[[], Sequence[str]] = tuple) -> Callable[[Command], Command]:
     """Give a command its `workload` parameter, from the arguments and options that describe one.
 
-    If it is optional, the command gets None when no input is named.
+    `default` gives the inputs where none is named, ahead of standard input.
     """
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def run(inputs: Sequence[str], kind: Sequence[str], **values: Any) -> None:
             given = {name: values.pop(_identifier(name)) for name in (*_OPTIONS, *_HIDDEN_OPTIONS)}
-            if not inputs and is_optional:
-                return command(workload=None, **values)
+            inputs = inputs or default()
             if not inputs and (sys.stdin is None or sys.stdin.isatty()):
                 raise InputError("give a problem, a file, or - for standard input")
             workload = read_workload(

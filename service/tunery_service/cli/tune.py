@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     "--device",
     multiple=True,
     metavar="NAME",
-    help="A device, a vendor, or words of a model's name.",
+    help="A device, words of its model, a vendor, gpu or cpu.",
 )
 @options.seconds("--budget", "Of search, for each problem: 5 unless given.")
 @options.seconds("--total-budget", "For all problems, spent where most is to gain.")

@@ -131,6 +131,13 @@ def test_an_interrupted_check_still_reports_what_it_found(capsys, finds):
     assert "dst differs" in out and "incomplete" in out
 
 
+def test_the_examples_can_be_narrowed_to_a_kind(capsys, monkeypatch):
+    asked = []
+    monkeypatch.setattr(Checkup, "run", lambda self, local, problems: asked.extend(problems) or ())
+    check(capsys, "--kind", "reorder")
+    assert {each.kind for each in asked} == {"reorder"}
+
+
 def test_with_no_input_the_examples_are_checked(capsys):
     code, out, _ = check(capsys, "--impl", "channels_first", "--samples", "1", "--json")
     lines = list(map(json.loads, out.splitlines()))
@@ -143,7 +150,7 @@ def test_with_no_input_the_examples_are_checked(capsys):
     ("arguments", "cause"),
     [
         (["bnorm mb1ic512ih65536"], "too large"),
-        ([PROBLEM, "--impl", "absent"], "not named by --impl"),
+        ([PROBLEM, "--impl", "winograd"], "not named by --impl"),
         ([PROBLEM, "--device", "absent"], "no such device"),
     ],
 )

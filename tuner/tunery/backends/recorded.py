@@ -15,9 +15,12 @@ _KIB, _MIB, _GIB = 2**10, 2**20, 2**30
 
 def recorded_device(name: str) -> Device | None:
     """The description that answers to an architecture's name, such as `amd-gfx942/hip`, or to the
-    name of the card that it was taken from. With no back end in the name, it is the native one."""
+    name of the card that it was taken from, or words of one card's alone. With no back end in the
+    name, it is the native one."""
     named = (each for pair in zip(RECORDED, _CARDS, strict=True) for each in pair)
-    return next((device for device in named if device.answers_to(name)), None)
+    alike = [card for card in _CARDS if card.is_like(name)]
+    only = alike[0] if len({card.model for card in alike}) == 1 else None
+    return next((device for device in named if device.answers_to(name)), only)
 
 
 def _card(model: str, units: int, shared_kib: int, memory_gib: int) -> Device:

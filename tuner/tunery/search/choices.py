@@ -1,6 +1,6 @@
 """What can run a problem on a device, and in which order to try it before anything is timed."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from tunery.device import Device
 from tunery.errors import ConfigError, InputError
 from tunery.formats.table import TableEntry, shipped_entries
 from tunery.plan import Plan
-from tunery.primitives import primitive
+from tunery.primitives import kinds, primitive
 from tunery.primitives.implementation import Implementation, listed
 from tunery.primitives.problem import Problem
 from tunery.records import Candidate, Match, Result
@@ -32,6 +32,17 @@ class Selection:
         if any(part in name for part in self.skip):
             return "named by --skip-impl"
         return None
+
+    def require_known(self) -> None:
+        """A misspelt name would narrow nothing, or everything."""
+        for part in (*self.only, *self.skip):
+            if not any(part in name for name in _implementation_names()):
+                known = ", ".join(dict.fromkeys(_implementation_names()))
+                raise InputError(f"no implementation's name holds this; there are {known}", part)
+
+
+def _implementation_names() -> Iterator[str]:
+    return (each.name for kind in kinds() for each in primitive(kind).implementations)
 
 
 EVERYTHING = Selection()
@@ -63,6 +74,7 @@ class Choices:
         self._offers: list[Offer] = []
 
     def require_any(self) -> None:
+        self._selection.require_known()
         if not any(map(self._serves, self._listed)):
             chosen = (n for n, each in self._listed.items() if not self._selection.refusal(each))
             reasons = "; ".join(f"{name}: {self._refusal(name)}" for name in chosen)

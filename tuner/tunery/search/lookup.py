@@ -108,9 +108,10 @@ def resolve_device(
             raise InputError(f"name a device: {', '.join(each.name for each in defaults)}")
         wanted = defaults[0].name if defaults else UNKNOWN
     named = [each for each in sightings if each.device.answers_to(wanted)]
-    alike = [each for each in sightings if each.device.is_like(wanted)]
-    if not named and wanted != UNKNOWN and len({each.device.model for each in alike}) == 1:
-        named = alike
+    if not named and wanted != UNKNOWN:
+        alike = [each for each in sightings if each.device.is_like(wanted)]
+        meant = [each.model for each in default_devices(latest_devices(alike))]
+        named = [each for each in alike if [each.device.model] == meant]
     matching = [each for each in named if each.device.driver == driver]
     device = next(iter(default_devices(latest_devices(matching or named))), None)
     device = device or recorded_device(wanted) or _portable(wanted)
