@@ -169,6 +169,12 @@ def test_a_usual_mistake_is_told_its_cure(client, mistake, cause):
         mistake(client)
 
 
+def test_words_of_a_models_name_mean_the_device_that_is_here(client):
+    model, backend = client.local_device().device.name.split("/")
+    words = f"{model.partition('-')[2]}/{backend}"
+    assert client.best(TUNED, words) == client.best(TUNED, client.local_device(words).device.name)
+
+
 def test_a_device_that_is_elsewhere_gets_an_answer(client):
     assert client.best(TUNED, "some-gpu/cuda").device == "some-gpu/cuda"
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -86,6 +86,12 @@ class LocalDevice:
     device: Device
     ordinal: int  # in the back end's own list
     hardware_id: str  # equal for all back ends that reach this hardware
+
+
+def meant_by(name: str | None, devices: Sequence[Device]) -> list[Device]:
+    """Those that answer to a name, or else those that are like it. No name means them all."""
+    named = [each for each in devices if not name or each.answers_to(name)]
+    return named or [each for each in devices if each.is_like(name or "")]
 
 
 def model_slug(model: str) -> str:

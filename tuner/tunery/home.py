@@ -6,6 +6,11 @@ from pathlib import Path
 from platformdirs import user_data_path
 
 
+def store_path() -> Path:
+    """The embedded store."""
+    return home() / "tunery.db"
+
+
 def home() -> Path:
     """The folder of the embedded store and the caches. It may not exist yet."""
     chosen = os.environ.get("TUNERY_HOME")

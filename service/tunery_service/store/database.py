@@ -18,8 +18,8 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.expression import FunctionElement
 
 import tunery_migrations
-from tunery.client.embedded import store_path
 from tunery.errors import InputError
+from tunery.home import store_path
 from tunery_service.errors import DiskFull, StoreError
 from tunery_service.store import tables
 

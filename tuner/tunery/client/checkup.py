@@ -25,8 +25,8 @@ from tunery.primitives import parse_problem, primitive
 from tunery.primitives.problem import Problem
 from tunery.records import Candidate, Config, Status
 from tunery.search.choices import EVERYTHING, Choices, Offer, Selection
+from tunery.search.request import SETUP_LIMIT_S
 
-_BUILD_LIMIT_S = 600.0
 _LEAST_LIMIT_S = 20.0
 _LIMIT_FACTOR = 20  # times the setup, which runs the reference
 _LAST_WORDS_BYTES = 4000
@@ -110,13 +110,13 @@ class _Child:
         if problem == self._problem:
             return Status.OK, None
         started = time.monotonic()
-        outcome = self._ask(problem.text, _BUILD_LIMIT_S)
+        outcome = self._ask(problem.text, SETUP_LIMIT_S)
         self._problem = problem if outcome[0] is Status.OK else None
         self._setup_s = time.monotonic() - started
         return outcome
 
     def verify(self, plan: Plan, limit_s: float | None) -> _Outcome:
-        loaded = self._ask(plan, _BUILD_LIMIT_S)
+        loaded = self._ask(plan, SETUP_LIMIT_S)
         if loaded[0] is not Status.OK:
             return loaded
         return self._ask(None, limit_s or max(_LEAST_LIMIT_S, _LIMIT_FACTOR * self._setup_s))

@@ -18,7 +18,7 @@ from tunery.client.fallback import GuardedServer
 from tunery.client.jobs import Job, JobRequest
 from tunery.client.server import ServerSource, ServiceError
 from tunery.client.sources import open_source
-from tunery.device import Device, LocalDevice
+from tunery.device import Device, LocalDevice, meant_by
 from tunery.errors import DeviceError, InputError
 from tunery.primitives import parse_problem
 from tunery.primitives.problem import Problem
@@ -214,7 +214,8 @@ class Client:
         return local_devices()
 
     def _named(self, name: str | None) -> list[LocalDevice]:
-        return [each for each in self._locals if name is None or each.device.answers_to(name)]
+        meant = meant_by(name, [each.device for each in self._locals])
+        return [each for each in self._locals if each.device in meant]
 
     def _describe(self, name: str | None) -> Device | str | None:
         """A device that is here is asked about by its description, driver and all."""
@@ -233,7 +234,7 @@ def _as_sent(problem: ProblemLike) -> str | Mapping[str, Any]:
     from tunery.formats.workload import Entry
 
     if isinstance(problem, Entry):
-        return {"problem": problem.problem.text, "count": problem.count, "names": problem.names}
+        return problem.fields
     if isinstance(problem, Mapping):  # NumPy's numbers are not JSON
         sent: Mapping[str, Any] = json.loads(json.dumps(dict(problem), default=_plain))
         return sent

@@ -18,7 +18,7 @@ from tunery.client.server import ServerSource, ServiceError
 from tunery.client.snapshot import SqliteCatalog, open_snapshot
 from tunery.device import Device
 from tunery.errors import InputError, TuneryError
-from tunery.home import home
+from tunery.home import home, store_path
 from tunery.records import Result
 from tunery.search.lookup import Query, resolve_device
 
@@ -30,10 +30,6 @@ T = TypeVar("T")
 # What the caller writes to the service's input. If that closes first, the caller has died.
 STOP, DETACH = b"s", b"d"
 _STOP_LIMIT_S = 30.0
-
-
-def store_path() -> Path:
-    return home() / "tunery.db"
 
 
 class EmbeddedSource(ServerSource):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from tunery.device import Device
 from tunery.errors import InputError
+from tunery.formats.workload import located
 from tunery.primitives import build_problem, kind_of, parse_problem, problem_type
 from tunery.primitives.problem import Problem
 from tunery.primitives.syntax import read_pairs
@@ -44,10 +45,8 @@ def read_table(text: str, source: str) -> list[TableEntry]:
     entries = []
     for number, line in enumerate(text.replace("\ufeff", "").splitlines(), start=1):
         if tokens := line.partition("#")[0].split():
-            try:
+            with located(f"{source}:{number}"):
                 entries.append(_entry(tokens))
-            except InputError as error:
-                raise InputError(error.cause, error.token, f"{source}:{number}") from None
     if not entries:
         raise InputError("the table has no entries", place=source)
     return entries

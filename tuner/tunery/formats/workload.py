@@ -44,6 +44,11 @@ class Entry:
     count: int = 1
     names: tuple[str, ...] = ()
 
+    @property
+    def fields(self) -> Mapping[str, Any]:
+        """As a JSON object that reads back."""
+        return {"problem": self.problem.text, "count": self.count, "names": self.names}
+
 
 @dataclass(frozen=True)
 class Skipped:
