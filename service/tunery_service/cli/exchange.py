@@ -45,8 +45,8 @@ def export(
 
     FILE is a new file or an earlier export. Without it, they go to standard output.
     """
-    from tunery.client.embedded import store_path
     from tunery.client.sources import open_service
+    from tunery.home import store_path
     from tunery.primitives import problem_type
 
     if file and output:
