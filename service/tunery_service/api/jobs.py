@@ -26,6 +26,7 @@ _EVENT_S = 0.5
 _QUIET_EVENTS = 30  # after so many turns with no change, a comment keeps proxies from hanging up
 
 Word = Annotated[str, Field(max_length=LONGEST_NAME)]
+Value = Annotated[str, Field(max_length=LONGEST_NAME, coerce_numbers_to_str=True)]
 Words = Annotated[list[Word], Field(max_length=64)]
 Seconds = Annotated[float | None, Field(ge=0, le=limits.BUDGET_S)]
 
@@ -42,7 +43,7 @@ class JobBody(Strict):
     files: list[File] = Field(
         [], max_length=100, description="In any format that `tunery tune` reads."
     )
-    options: dict[Word, Word] = Field({}, max_length=64, description='Such as {"dt": "bf16"}.')
+    options: dict[Word, Value] = Field({}, max_length=64, description='Such as {"dt": "bf16"}.')
     kinds: Words = Field([], description="Only problems of these kinds.")
     top: int | None = Field(None, ge=1, description="Only so many problems, the most used.")
     devices: Words = Field([], description="Names, vendors, or words of a model's name.")

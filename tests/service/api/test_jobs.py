@@ -68,7 +68,7 @@ def test_with_no_device_a_job_says_what_to_do(sqlite_url):
 def test_files_are_previewed_and_tuned_but_reach_no_other_file(served, tmp_path):
     body = {
         "files": [{"name": "net", "text": 'mb2ic8ih4n"a*2"\nmb2ic16ih4\n--dt=s8 mb2ic4ih4\n'}],
-        "options": {"tag": "nhwc"},
+        "options": {"tag": "nhwc", "mb": 2},
     }
     preview = served.http.post("/v1/preview", json=body).json()
     assert [each["count"] for each in preview["problems"]] == [2, 1] and len(
