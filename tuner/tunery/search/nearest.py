@@ -57,8 +57,8 @@ def neighbours(
     count: int,
 ) -> list[Neighbour]:
     """Up to `count` stored points, nearest first. A family's points come end to end."""
-    own, point = read_family(family_of(problem)), point_of(problem)
-    related = sorted((_difference(own, read_family(each)), each) for each in families)
+    own, point = family_of(problem), point_of(problem)
+    related = sorted((_difference(own, each), each) for each in families)
     found: list[Neighbour] = []
     for difference, family in related[:_MOST_FAMILIES]:
         if difference >= (found[-1].octaves if len(found) == count else math.inf):
@@ -69,7 +69,9 @@ def neighbours(
     return found
 
 
-def _difference(one: Family, other: Family) -> float:
+@lru_cache(maxsize=8192)
+def _difference(family: str, other_family: str) -> float:
+    one, other = read_family(family), read_family(other_family)
     directions = (each.facets.get("dir", "")[:3] for each in (one, other))
     if (one.kind, one.size_names) != (other.kind, other.size_names) or len(set(directions)) > 1:
         return math.inf
