@@ -6,8 +6,7 @@
 // A matrix has 8 rows of 16 bytes. A register holds the 4 bytes of row QUAD that start PAIR halves
 // into it: two neighbouring elements, or one f32. In a product of A (16 x k) and B (k x 8), k is
 // one or two matrices long:
-// - a[0] and a[1] are A's upper and lower rows for the first of them; a[2] and a[3], for the
-// second;
+// - a[0] and a[1] are A's upper and lower rows for the first, and a[2] and a[3] for the second;
 // - b[0] and b[1] are the transpose of B, for the first and for the second;
 // - sums[i] is the element in row QUAD + 8 * (i / 2) and column PAIR + i % 2.
 //
@@ -80,9 +79,9 @@ INLINE u32 join_halves(u32 low, u32 high, const bool is_second) {
   return __byte_perm(low, high, is_second ? 0x7632 : 0x5410);
 }
 
+// With "ca", the widest copies too go through the first-level cache.
 #ifndef COPY_CACHE
-#define COPY_CACHE                                                                                 \
-  "cg" // or "ca", with which the widest copies too go through the first-level cache
+#define COPY_CACHE "cg"
 #endif
 
 // Starts to copy 1, 2, 4 or 8 aligned halves. Unless `is_inside`, it writes zeros and reads

@@ -82,10 +82,10 @@ class Cudnn(Implementation[Conv]):
         is_later = config["route"] != _routes(problem)[0] or config["workspace_mib"] == 1
         time_us *= 1 + 0.02 * int(config["rank"]) + 0.01 * is_later
         if config["route"] == SEPARATE:
-            time_us += 2 * reductions.combine_us(inner, device, 1)
+            time_us += 2 * reductions.Combining.of(inner, device).expected_us(1)
         if config["route"] == NCHW:  # most engines reorder the tensors themselves
             time_us += _staging(problem, device, PLAIN).expected_us
-        return time_us + staging.expected_us + reductions.bias_gradient(inner, device).expected_us
+        return time_us + staging.expected_us + reductions.bias_gradient_us(inner, device)
 
     def plan(self, problem: Conv, device: Device, config: Config) -> Plan:
         route = str(config["route"])
@@ -98,8 +98,8 @@ class Cudnn(Implementation[Conv]):
         plan = Plan((call,), (workspace,))
         if route == SEPARATE:
             plan += Plan(scratch=(Scratch(output, 4 * reductions.partial_layout(inner).span),))
-            plan += reductions.combine(inner, device, output, 1).plan
-        return staging.around(plan + reductions.bias_gradient(inner, device).plan)
+            plan += reductions.combine(inner, device, output, 1)
+        return staging.around(plan + reductions.bias_gradient(inner, device))
 
 
 @lru_cache(maxsize=256)

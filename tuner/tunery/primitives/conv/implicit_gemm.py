@@ -1,15 +1,17 @@
 """Convolution as tiled matrix products, in all three directions, on any device."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from functools import lru_cache
 from itertools import product
-from math import gcd, prod
+from math import gcd
 from pathlib import Path
+from typing import NamedTuple
 
 from tunery.codegen import ceil_div, launch
 from tunery.device import Device
 from tunery.plan import Plan
-from tunery.primitives.conv import matrices, reductions, source
+from tunery.primitives.conv import matrices, reductions, source, timing
+from tunery.primitives.conv.configs import fields
 from tunery.primitives.conv.matrices import Matrices
 from tunery.primitives.conv.problem import Conv
 from tunery.primitives.conv.staging import channels_last_staging
@@ -23,8 +25,7 @@ _ITEMS = ((4, 4), (8, 4), (4, 8), (8, 8), (16, 8))
 _GROUPS_A_UNIT = (1, 2, 3, 4, 6, 8, 12)  # that a split reduction aims for
 
 
-@dataclass(frozen=True)
-class Tiling:
+class Tiling(NamedTuple):
     """A config, less its splits."""
 
     tile_m: int
@@ -32,10 +33,6 @@ class Tiling:
     tile_k: int
     item_m: int
     item_n: int
-
-    @staticmethod
-    def of(config: Config) -> "Tiling":
-        return Tiling(*(int(config[name]) for name in Tiling.__dataclass_fields__))
 
     @property
     def threads(self) -> int:
@@ -70,26 +67,18 @@ class ImplicitGemm(Implementation[Conv]):
             tiles = shape.tiles(tiling.tile_m, tiling.tile_n)
             most = min(fitting, int(shape.steps) // max(32, 2 * tiling.tile_k))
             filling = (min(most, each * device.compute_units // tiles) for each in _GROUPS_A_UNIT)
+            sizes = tiling._asdict()
             for splits in sorted({1, *(each for each in filling if each > 1)}):
-                yield {**asdict(tiling), "splits": splits}
+                yield {**sizes, "splits": splits}
 
     def multiply(self, device: Device) -> list[Path | str]:
         return [source.KERNELS / "gemm_multiply.h"]
 
     def tilings(self, problem: Conv, device: Device) -> Iterator[Tiling]:
         shape = Matrices.of(problem)
-        fewest, most = (32, min(256, device.max_threads)) if device.is_gpu else (4, 16)
-        for tile_m, tile_n, tile_k, item in product(_TILES, _TILES, (8, 16), _ITEMS):
-            tiling = Tiling(tile_m, tile_n, tile_k, *item)
-            is_smallest = tiling.threads == fewest and item == (4, 4)
-            if (
-                fewest <= tiling.threads <= most
-                and tile_m >= 2 * tiling.item_m
-                and tile_n >= tiling.item_n
-                and tiling.shared_bytes <= min(device.shared_bytes, _MOST_STATIC_BYTES)
-                and tiling.loads <= (40 if device.is_gpu else 64)
-                and prod(item) <= _most_sums(device)
-                and (is_smallest or (tile_m < 2 * shape.rows and tile_n < 2 * shape.columns))
+        for tiling, is_smallest in _fitting(device):
+            if is_smallest or (
+                tiling.tile_m < 2 * shape.rows and tiling.tile_n < 2 * shape.columns
             ):
                 yield tiling
 
@@ -107,22 +96,18 @@ class ImplicitGemm(Implementation[Conv]):
         return instructions * lanes * device.compute_units / (device.f32_gflops / 2 * 1e3)
 
     def expected_us(self, problem: Conv, device: Device, config: Config) -> float:
-        staging, shape = channels_last_staging(problem, device), Matrices.of(problem)
-        inner, tiling, splits = staging.problem, Tiling.of(config), int(config["splits"])
-        groups = ceil_div(shape.tiles(tiling.tile_m, tiling.tile_n) * splits, device.compute_units)
+        load, tiling, splits = _load(problem, device), fields(Tiling, config), int(config["splits"])
+        tiles = load.shape.tiles(tiling.tile_m, tiling.tile_n)
+        groups = ceil_div(tiles * splits, device.compute_units)
         # Filling the pipeline and storing the sums take about as long as 18 more values of k.
-        steps = -(-shape.steps / splits // tiling.tile_k) + 18 / tiling.tile_k
-        vec = sum(_vectors(inner)) / 2
-        time_us = steps * self.step_us(device, tiling, vec, groups)
-        time_us = reductions.LAUNCH_US + time_us * (1 + inner.is_integer)
-        time_us = max(time_us, reductions.streaming_us(device, inner.bytes_moved))
-        if splits > 1:
-            time_us += reductions.combine_us(inner, device, splits)
-        return time_us + staging.expected_us + reductions.bias_gradient(inner, device).expected_us
+        steps = -(-load.shape.steps / splits // tiling.tile_k) + 18 / tiling.tile_k
+        time_us = steps * self.step_us(device, tiling, load.vec, groups) * load.slowness
+        time_us = max(timing.LAUNCH_US + time_us, load.memory_us) + load.others_us
+        return time_us + (load.combining.expected_us(splits) if splits > 1 else 0)
 
     def plan(self, problem: Conv, device: Device, config: Config) -> Plan:
         staging, shape = channels_last_staging(problem, device), Matrices.of(problem)
-        inner, tiling, splits = staging.problem, Tiling.of(config), int(config["splits"])
+        inner, tiling, splits = staging.problem, fields(Tiling, config), int(config["splits"])
         parts = reductions.Parts(inner, splits, gcd(4, shape.columns))
         constants = {
             **source.constants(inner),
@@ -144,7 +129,49 @@ class ImplicitGemm(Implementation[Conv]):
             threads=tiling.threads,
         )
         plan = Plan((kernel,)) + parts.finish(device)
-        return staging.around(plan + reductions.bias_gradient(inner, device).plan)
+        return staging.around(plan + reductions.bias_gradient(inner, device))
+
+
+class _Load(NamedTuple):
+    """What the cost model needs of a problem, whatever the config."""
+
+    shape: Matrices
+    vec: float  # the mean of the two factors'
+    slowness: int
+    memory_us: float
+    combining: reductions.Combining
+    others_us: float  # of the passes that every config has
+
+
+@lru_cache(maxsize=256)
+def _load(problem: Conv, device: Device) -> _Load:
+    staging = channels_last_staging(problem, device)
+    inner = staging.problem
+    return _Load(
+        Matrices.of(inner),
+        sum(_vectors(inner)) / 2,
+        1 + inner.is_integer,
+        timing.streaming_us(device, inner.bytes_touched),
+        reductions.Combining.of(inner, device),
+        staging.expected_us + reductions.bias_gradient_us(inner, device),
+    )
+
+
+@lru_cache(maxsize=16)
+def _fitting(device: Device) -> list[tuple[Tiling, bool]]:
+    """The tilings that the device can run, and whether each is one of the smallest."""
+    fewest, most = (32, min(256, device.max_threads)) if device.is_gpu else (4, 16)
+    tilings = (Tiling(m, n, k, *item) for m, n, k, item in product(_TILES, _TILES, (8, 16), _ITEMS))
+    return [
+        (each, each.threads == fewest and each.item_m == each.item_n == 4)
+        for each in tilings
+        if fewest <= each.threads <= most
+        and each.tile_m >= 2 * each.item_m
+        and each.tile_n >= each.item_n
+        and each.shared_bytes <= min(device.shared_bytes, _MOST_STATIC_BYTES)
+        and each.loads <= (40 if device.is_gpu else 64)
+        and each.item_m * each.item_n <= _most_sums(device)
+    ]
 
 
 def _vectors(problem: Conv) -> list[int]:

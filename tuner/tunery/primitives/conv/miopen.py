@@ -16,7 +16,7 @@ from tunery.device import Device
 from tunery.dtypes import DataType
 from tunery.layout import Layout
 from tunery.plan import Plan, Scratch
-from tunery.primitives.conv import reductions
+from tunery.primitives.conv import reductions, timing
 from tunery.primitives.conv.geometry import Window
 from tunery.primitives.conv.problem import Conv
 from tunery.primitives.conv.staging import Staging, stored_as
@@ -71,11 +71,11 @@ class Miopen(Implementation[Conv]):
         staging = _staging(problem, device, str(config["layout"]))
         inner, shape = staging.problem, problem.geometry
         is_narrow = shape.groups > 1 or shape.ic <= 4
-        time_us = reductions.LAUNCH_US + (6.0 if is_narrow else 2.0) * inner.floor_us(device)
+        time_us = timing.LAUNCH_US + (6.0 if is_narrow else 2.0) * inner.floor_us(device)
         time_us *= 1 + 0.1 * int(config["rank"]) + 0.05 * (config["workspace_mib"] == 1)
         if not _stores_result(problem):
-            time_us += 2 * reductions.combine_us(inner, device, 1)
-        return time_us + staging.expected_us + reductions.bias_gradient(inner, device).expected_us
+            time_us += 2 * reductions.Combining.of(inner, device).expected_us(1)
+        return time_us + staging.expected_us + reductions.bias_gradient_us(inner, device)
 
     def plan(self, problem: Conv, device: Device, config: Config) -> Plan:
         staging = _staging(problem, device, str(config["layout"]))
@@ -87,7 +87,7 @@ class Miopen(Implementation[Conv]):
         if not _stores_result(problem):
             names[2], types[2] = "sums", DataType.S32 if inner.is_integer else DataType.F32
             finish = Plan(scratch=(Scratch("sums", 4 * reductions.partial_layout(inner).span),))
-            finish += reductions.combine(inner, device, "sums", 1, types[2]).plan
+            finish += reductions.combine(inner, device, "sums", 1, types[2])
         workspace = Scratch("workspace", int(config["workspace_mib"]) * _MIB)
         # MIOpen has no 1D convolution, so such a problem gains a height of 1.
         windows = (Window(),) * (len(shape.windows) == 1) + shape.windows
@@ -109,7 +109,7 @@ class Miopen(Implementation[Conv]):
         )
         step = miopen.call(request, device.libraries[miopen.NAME], [*names, workspace.name])
         plan = Plan((step,), (workspace,)) + finish
-        return staging.around(plan + reductions.bias_gradient(inner, device).plan)
+        return staging.around(plan + reductions.bias_gradient(inner, device))
 
 
 def _stores_result(problem: Conv) -> bool:

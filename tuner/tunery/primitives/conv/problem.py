@@ -190,6 +190,13 @@ class Conv(Problem):
         pairs = prod(each.pairs for each in shape.windows)
         return 2 * shape.minibatch * shape.groups * shape.oc * shape.ic * pairs
 
+    @cached_property
+    def bytes_touched(self) -> int:
+        """`bytes_moved`, less the inputs that a stride skips."""
+        windows = () if self.is_backward_data else self.geometry.windows
+        read = prod(min(1.0, each.output * each.kernel / each.input) for each in windows)
+        return self.bytes_moved - int((1 - read) * self.operands["src"].nbytes)
+
     @property
     def is_deterministic(self) -> bool:
         return self.attributes.deterministic
@@ -201,7 +208,7 @@ class Conv(Problem):
             matrix_share = 2.0 if self.is_integer else 1.0
         return self.flops / max(device.f32_gflops, matrix_share * device.matrix_gflops) / 1e3
 
-    @property
+    @cached_property
     def is_forward(self) -> bool:
         return self.direction.startswith("FWD")
 
@@ -209,26 +216,26 @@ class Conv(Problem):
     def is_backward_data(self) -> bool:
         return self.direction == "BWD_D"
 
-    @property
+    @cached_property
     def is_backward_weights(self) -> bool:
         return self.direction == "BWD_W"
 
-    @property
+    @cached_property
     def result(self) -> str:
         """Which of `operands` is the sum of products."""
         return "dst" if self.is_forward else "src" if self.is_backward_data else "weights"
 
-    @property
+    @cached_property
     def factors(self) -> tuple[str, ...]:
         """Which two of `operands` are multiplied."""
         return tuple(name for name in self.storages if name != self.result)
 
-    @property
+    @cached_property
     def operand_types(self) -> frozenset[DataType]:
         """The types of the two factors."""
         return frozenset(self.storages[name].dtype for name in self.factors)
 
-    @property
+    @cached_property
     def terms(self) -> int:
         """The most products that one element of the result sums."""
         shape = self.geometry
@@ -249,9 +256,8 @@ class Conv(Problem):
         return self.geometry.minibatch == 0
 
     def is_channels_last(self, operand: str) -> bool:
-        layout = self.operands[operand].layout
-        usual = Layout.from_tag(channels_last(self.geometry, operand), layout.shape)
-        return layout.same_memory(usual)
+        """A storage is canonical, so every tag that gives the same memory is spelled alike."""
+        return self.storages[operand].tag == channels_last(self.geometry, operand)
 
     def _options(self, attributes: Attributes) -> dict[str, str]:
         storages = list(self.storages.values())

@@ -13,18 +13,12 @@ from tunery.layout import Axis, Layout
 from tunery.plan import Launch, Plan, Scratch
 from tunery.primitives.conv import source
 from tunery.primitives.conv.problem import Conv, channels_last
+from tunery.primitives.conv.timing import LAUNCH_US, copying_us, streaming_us
 from tunery.primitives.problem import Role, Tensor
-
-LAUNCH_US = 2.0
 
 _ITEMS_A_UNIT = 1024  # that keep a GPU's memory busy
 _ROWS_AN_ITEM = 8
 _MOST_PARTIAL_BYTES = 2**28
-
-
-class Pass(NamedTuple):
-    plan: Plan
-    expected_us: float
 
 
 class Parts(NamedTuple):
@@ -58,16 +52,11 @@ class Parts(NamedTuple):
             return Plan()
         scratch = Scratch("partials", 4 * self.splits * partial_layout(self.problem).span)
         adding = combine(self.problem, device, scratch.name, self.splits, self.dtype)
-        return Plan(scratch=(scratch,)) + adding.plan
+        return Plan(scratch=(scratch,)) + adding
 
 
 def most_splits(problem: Conv) -> int:
     return _MOST_PARTIAL_BYTES // (4 * prod(problem.geometry.shapes[problem.result]))
-
-
-def streaming_us(device: Device, nbytes: float) -> float:
-    """The time of one kernel that moves so many bytes."""
-    return LAUNCH_US + nbytes / device.bandwidth_gbs / 1e3
 
 
 def partial_layout(problem: Conv) -> Layout:
@@ -76,16 +65,26 @@ def partial_layout(problem: Conv) -> Layout:
     return Layout.from_tag(channels_last(shape, problem.result), shape.shapes[problem.result])
 
 
-def combine_us(problem: Conv, device: Device, splits: int) -> float:
-    result = problem.operands[problem.result]
-    nbytes = 4 * splits * prod(result.layout.shape) + result.nbytes
-    return streaming_us(device, nbytes + result.nbytes * problem.attributes.has_sum)
+class Combining(NamedTuple):
+    """The expected time of `combine`."""
+
+    fixed_us: float
+    split_us: float
+
+    @staticmethod
+    def of(problem: Conv, device: Device) -> "Combining":
+        result = problem.operands[problem.result]
+        fixed_us = streaming_us(device, result.nbytes * (1 + problem.attributes.has_sum))
+        return Combining(fixed_us, copying_us(device, 4 * prod(result.layout.shape)))
+
+    def expected_us(self, splits: int) -> float:
+        return self.fixed_us + splits * self.split_us
 
 
 @lru_cache(maxsize=256)
 def combine(
     problem: Conv, device: Device, partials: str, splits: int, dtype: DataType = DataType.F32
-) -> Pass:
+) -> Plan:
     """Sums the splits of a buffer, f32 or s32, and stores the result in the problem's layout and
     type. Forward, that includes scales, bias and post-ops."""
     result, dense = problem.operands[problem.result], partial_layout(problem)
@@ -116,23 +115,34 @@ def combine(
         groups=ceil_div(elements // vec, threads // lanes),
         threads=threads,
     )
-    return Pass(Plan((kernel,)), combine_us(problem, device, splits))
+    return Plan((kernel,))
 
 
 @lru_cache(maxsize=256)
-def bias_gradient(problem: Conv, device: Device) -> Pass:
+def bias_gradient(problem: Conv, device: Device) -> Plan:
     """Writes `diff_bias`, if the problem has one, with the same bits on every run."""
-    if not (problem.is_backward_weights and problem.bias):
-        return Pass(Plan(), 0.0)
+    if not (chunks := _bias_chunks(problem, device)):
+        return Plan()
     gradient, bias = problem.operands["dst"], problem.operands["bias"]
-    rows, columns = problem.geometry.output_points, bias.layout.span
-    chunks = min(4 * device.compute_units, ceil_div(rows * columns, 2**15), ceil_div(rows, 16))
-    expected_us = streaming_us(device, gradient.nbytes)
     if chunks == 1:
-        return Pass(Plan((column_sums(device, gradient, bias, 1),)), expected_us)
-    sums = Tensor("bias_sums", Role.OUTPUT, DataType.F32, Layout.plain([chunks, columns]))
+        return Plan((column_sums(device, gradient, bias, 1),))
+    sums = Tensor("bias_sums", Role.OUTPUT, DataType.F32, Layout.plain([chunks, bias.layout.span]))
     steps = column_sums(device, gradient, sums, chunks), column_sums(device, sums, bias, 1)
-    return Pass(Plan(steps, (Scratch(sums.name, sums.nbytes),)), expected_us + LAUNCH_US)
+    return Plan(steps, (Scratch(sums.name, sums.nbytes),))
+
+
+def bias_gradient_us(problem: Conv, device: Device) -> float:
+    if not (chunks := _bias_chunks(problem, device)):
+        return 0.0
+    return streaming_us(device, problem.operands["dst"].nbytes) + LAUNCH_US * (chunks > 1)
+
+
+def _bias_chunks(problem: Conv, device: Device) -> int:
+    """The runs of rows that are summed apart, or 0 if there is no bias gradient."""
+    if not (problem.is_backward_weights and problem.bias):
+        return 0
+    rows, columns = problem.geometry.output_points, problem.geometry.dst_shape[1]
+    return min(4 * device.compute_units, ceil_div(rows * columns, 2**15), ceil_div(rows, 16))
 
 
 def column_sums(device: Device, matrix: Tensor, target: Tensor, chunks: int) -> Launch:

@@ -49,7 +49,7 @@ class Reference(Implementation[Conv]):
             "WEIGHTS_VEC": vec,
             "WEIGHTS_BYTES": vec * size,
         }
-        files = source.KERNELS / "result.h", source.KERNELS / "reference.cl"
+        files = (source.KERNELS / name for name in ("result.h", "definition.h", "reference.cl"))
         kernel = launch(
             device,
             [*source.headers(problem), *files],

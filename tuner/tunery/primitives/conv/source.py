@@ -51,6 +51,7 @@ def constants(problem: Conv) -> Constants:
         "BACKWARD_WEIGHTS": problem.is_backward_weights,
         "SRC_TYPE": problem.src.dtype,
         "WEIGHTS_TYPE": problem.weights.dtype,
+        "WEIGHTS_SIZE": problem.weights.dtype.size,
         "DST_TYPE": problem.dst.dtype,
         "BIAS_TYPE": problem.bias or "f32",
         "HAS_BIAS": bool(problem.bias),

@@ -8,7 +8,7 @@ from tunery.device import Device
 from tunery.dtypes import DataType
 from tunery.plan import Plan, Scratch
 from tunery.primitives.conv.problem import Conv, channels_last
-from tunery.primitives.conv.reductions import streaming_us
+from tunery.primitives.conv.timing import streaming_us
 from tunery.primitives.problem import Role, Tensor
 from tunery.primitives.reorder.nested import nested_reorder
 from tunery.primitives.storage import Storage

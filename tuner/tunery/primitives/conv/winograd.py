@@ -13,7 +13,7 @@ from tunery.codegen import ceil_div, launch, reads, writes
 from tunery.device import Device
 from tunery.dtypes import DataType
 from tunery.plan import Launch, Plan, Scratch
-from tunery.primitives.conv import reductions, source
+from tunery.primitives.conv import source, timing
 from tunery.primitives.conv.geometry import Window
 from tunery.primitives.conv.implicit_gemm import ImplicitGemm
 from tunery.primitives.conv.problem import Conv
@@ -81,7 +81,7 @@ class Winograd(Implementation[Conv]):
     def expected_us(self, problem: Conv, device: Device, config: Config) -> float:
         products = _products(problem, int(config["tile"]))
         moved = problem.bytes_moved + products.bytes_moved
-        transforms_us = 2 * reductions.LAUNCH_US + reductions.streaming_us(device, 1.2 * moved)
+        transforms_us = 2 * timing.LAUNCH_US + timing.streaming_us(device, 1.2 * moved)
         staging_us = channels_last_staging(problem, device).expected_us
         return _GEMM.expected_us(products, device, config) + transforms_us + staging_us
 
@@ -130,7 +130,8 @@ def _transform(problem: Conv, device: Device, tile: int, operand: str) -> Launch
         "MATRIX": "{{" + "}, {".join(rows) + "}}",
     }
     transformed = reads if operand == "dst" else writes
-    files = (source.KERNELS / name for name in ("result.h", "winograd.h", f"winograd_{operand}.cl"))
+    names = "result.h", "definition.h", "winograd.h", f"winograd_{operand}.cl"
+    files = (source.KERNELS / name for name in names)
     threads = min(128, device.max_threads)
     return launch(
         device,

@@ -69,8 +69,9 @@ INLINE Place window_place(Product product, u32 index) {
 // A tap and input channel, from that corner.
 INLINE Place tap_place(Product product, u32 index) {
   const Point tap = point_of(index / IC, KD, KH, KW);
+  const u32 channel = TAPS > 1 ? index % IC : index;
   const s32 z = tap.d * DD, y = tap.h * DH, x = tap.w * DW;
-  const Place place = {SRC_AT(0, index % IC, z, y, x), z, y, x, index < TAPS * IC};
+  const Place place = {SRC_AT(0, channel, z, y, x), z, y, x, index < TAPS * IC};
   return place;
 }
 

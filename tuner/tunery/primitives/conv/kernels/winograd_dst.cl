@@ -1,20 +1,8 @@
 // Transforms the products back, and finishes the outputs. A work item takes VEC channels of one
 // tile.
-
+//
 // The transforms subtract, which turns an infinity into NaN, and a larger tile spreads that to
 // outputs that never read it. So a sum that is not finite is worked out again, from the definition.
-INLINE float plain_sum(PARAMETERS, INDEX n, INDEX c, COORDINATE y, COORDINATE x) {
-  float sum = 0.0f;
-  NO_UNROLL for (INDEX term = 0; term < TAPS * IC; ++term) {
-    const INDEX ic = term % IC, kw = term / IC % KW, kh = term / IC / KW, g = c / OC;
-    const COORDINATE h = y - PH + (COORDINATE)kh, w = x - PW + (COORDINATE)kw;
-    if (is_inside(h, IH) && is_inside(w, IW)) {
-      sum += SRC_VALUE(src[SRC_AT(n, g * IC + ic, 0, h, w)], g * IC + ic) *
-             WEIGHTS_VALUE(weights[WEIGHTS_AT(g, c % OC, ic, 0, kh, kw)]);
-    }
-  }
-  return sum;
-}
 
 KERNEL {
   const u32 item = GROUP_ID * THREADS + THREAD_ID, channels = GROUPS * OC;
@@ -32,9 +20,8 @@ KERNEL {
   FOR_SQUARE(TILE) {
     if (y + i < OH && x + j < OW) {
       UNROLL for (int v = 0; v < VEC; ++v) {
-        if (!isfinite(values[i][j][v])) {
-          values[i][j][v] = plain_sum(ARGUMENTS, n, c + v, y + i, x + j);
-        }
+        const Site at = {n, c + v, 0, y + i, x + j};
+        if (!isfinite(values[i][j][v])) values[i][j][v] = plain_sum(ARGUMENTS, at);
       }
       store_results(ARGUMENTS, DST_AT(n, c, 0, y + i, x + j), values[i][j]);
     }

@@ -93,12 +93,13 @@ class Narrow(Implementation[Conv]):
         channels = shape.src_shape[1], shape.dst_shape[1]
         if max(shape.input_points, shape.output_points, *channels, *reach) > _MOST_PIXELS:
             return f"pixels and channels stop at {_MOST_PIXELS:,}"
-        if next(iter(self.designs(self.wanted(problem), device)), None) is None:
+        if next(iter(self.designs(_staging(self, problem, device).problem, device)), None) is None:
             return "the filter and a tile don't fit in registers and shared memory"
         return None
 
     def configs(self, problem: Conv, device: Device) -> Iterable[Config]:
-        return (each.config for each in self.designs(self.wanted(problem), device))
+        staged = _staging(self, problem, device).problem
+        return (each.config for each in self.designs(staged, device))
 
     def expected_us(self, problem: Conv, device: Device, config: Config) -> float:
         staging = _staging(self, problem, device)
@@ -144,7 +145,7 @@ def part_count(problem: Conv, walkers: int) -> int:
 
 def _add_parts(problem: Conv, device: Device, count: int) -> Plan:
     parts = Scratch("parts", 4 * count * partial_layout(problem).span)
-    plan = Plan(scratch=(parts,)) + combine(problem, device, parts.name, count).plan
+    plan = Plan(scratch=(parts,)) + combine(problem, device, parts.name, count)
     if bias := problem.operands.get("bias"):
         layout = Layout.plain([count, bias.layout.span])
         rows = Tensor("bias_parts", Role.INPUT, DataType.F32, layout)

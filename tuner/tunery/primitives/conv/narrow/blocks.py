@@ -22,7 +22,7 @@ from tunery.primitives.conv.problem import Conv
 COLUMN = 8  # the channels that one product makes
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Blocks:
     """A problem's groups, merged until a block's channels are whole eights on both sides. A first
     layer is one block, with one side as narrow as it is."""
@@ -123,6 +123,7 @@ class Share(NamedTuple):
     fragments: int  # of weights, each a slot by a column
 
     @staticmethod
+    @lru_cache(maxsize=16)
     def of(blocks: Blocks, channels: int) -> "Share":
         across, own = blocks.across, channels // COLUMN
         if blocks.reads_rows:
@@ -154,6 +155,7 @@ class Footprint(NamedTuple):
     shift: int
 
     @staticmethod
+    @lru_cache(maxsize=16)
     def of(blocks: Blocks, tile: Tile, slab: int) -> "Footprint":
         """`slab` counts channels, on the side that warps divide."""
         first, shift = _input_patch(blocks, tile, ceil_div(slab, blocks.divided))

@@ -10,56 +10,59 @@ from typing import NamedTuple
 
 from tunery.device import Device
 from tunery.primitives.conv.problem import Conv
+from tunery.primitives.conv.timing import overlapped
 
 REGISTER_FILE = 65536
 
 
-class MatrixWork(NamedTuple):
-    """A matrix kernel, on its busiest multiprocessor."""
+class MatrixTile(NamedTuple):
+    """What a work-group of a matrix kernel does with one tile."""
 
     memory_us: float  # of the whole problem, at the speed of a copy
     fetched_us: float  # the same for the input's patches, of which the cache serves the overlap
     megahertz: float
     scatter: float
     splits_sectors: bool  # whether two slabs share 32 bytes
-    imbalance: float  # this multiprocessor's tiles over the mean
-    tiles: int
-    turns: int  # of one work-group
-    resident: int
     warps: int
-    stages: int
-    in_flight_kib: float
+    stage_kib: float
     filter_kib: float
+    part_mb: float  # of one walker's part of a gradient
     reads_words: bool  # whether windows are loaded by the word, rather than by the matrix
-    part_mb: float  # of all the parts of a gradient
-    # For one tile:
     products: float  # matrix instructions
     finishing: float  # instructions for scales, bias and post-ops
     wavefronts: float  # of shared memory
     copies: int  # that one thread starts or stores
 
-    @property
-    def expected_us(self) -> float:
+    def expected_us(self, walk: "Walk") -> float:
+        imbalance, tiles, turns, resident, stages, parts = walk
         waste = 0.056 * self.scatter + 0.18 * self.splits_sectors
-        memory_us = self.memory_us * (1.07 + waste) * self.imbalance**0.42
-        memory_us = max(memory_us, 0.65 * self.fetched_us)
-        warps = self.resident * self.warps
+        memory_us = max(self.memory_us * (1.07 + waste) * imbalance**0.42, 0.65 * self.fetched_us)
+        warps = resident * self.warps
         on_fullest_scheduler = ((warps + -warps % 4) / warps) ** 0.64
-        matrix = 2.7 * self.products * on_fullest_scheduler
-        tile_us = (
-            _overlapped(4.2, matrix + 0.6 * self.finishing, 1.4 * self.wavefronts) / self.megahertz
-        )
+        matrix = 2.7 * self.products * on_fullest_scheduler + 0.6 * self.finishing
+        tile_us = overlapped(4.2, matrix, 1.4 * self.wavefronts) / self.megahertz
         reading = (3.5 if self.reads_words else 1.1) * self.wavefronts
         issuing = (reading + 0.28 * self.products + 1.7 * self.finishing) / self.warps
         warp_us = issuing / self.megahertz + 0.0037 * self.copies
-        busy_us = _overlapped(1.8, self.tiles * tile_us, self.turns * (1.1 / self.stages + warp_us))
-        ends_us = 0.55 * self.resident * tile_us + 0.77 * warp_us + 0.0005 * self.in_flight_kib
-        filter_us = 0.021 * self.resident * self.filter_kib
-        adding_us = self.part_mb and 1.6 + 0.33 * self.part_mb
-        return 1.7 + _overlapped(4.2, memory_us, busy_us) + ends_us + filter_us + adding_us
+        busy_us = overlapped(1.8, tiles * tile_us, turns * (1.1 / stages + warp_us))
+        starting_us = 0.55 * tile_us + 0.0005 * stages * self.stage_kib + 0.021 * self.filter_kib
+        ends_us = resident * starting_us + 0.77 * warp_us
+        adding_us = parts and 1.6 + 0.33 * parts * self.part_mb
+        return 1.7 + overlapped(4.2, memory_us, busy_us) + ends_us + adding_us
 
 
-@dataclass(frozen=True)
+class Walk(NamedTuple):
+    """The tiles of a matrix kernel's busiest multiprocessor."""
+
+    imbalance: float  # their number over the mean
+    tiles: int
+    turns: int  # of one work-group
+    resident: int
+    stages: int
+    parts: int  # of a gradient
+
+
+@dataclass(slots=True)
 class Effort:
     """What a thread asks of its unit."""
 
@@ -68,8 +71,8 @@ class Effort:
     lines: float = 0  # of the cache, that its warp looks up
 
     def __add__(self, other: "Effort") -> "Effort":
-        sums = self.instructions + other.instructions, self.words + other.words
-        return Effort(*sums, self.lines + other.lines)
+        instructions = self.instructions + other.instructions
+        return Effort(instructions, self.words + other.words, self.lines + other.lines)
 
     def __mul__(self, times: float) -> "Effort":
         return Effort(times * self.instructions, times * self.words, times * self.lines)
@@ -99,19 +102,15 @@ class DirectWork(NamedTuple):
         )
         total = self.turn * self.turns + self.once + Effort(2, 12) * self.staged
         moving = 0.54 * total.words + 0.37 * (total.lines + 2 * self.once.lines)
-        cycles = _overlapped(2, 0.32 * total.instructions, moving)
+        cycles = overlapped(2, 0.32 * total.instructions, moving)
         busy_us = self.groups * self.warps * cycles / self.megahertz
         fitting = REGISTER_FILE // (32 * self.warps * min(max(self.registers, 32), 255))
         waves = self.groups / min(max(1, fitting), self.groups)
         waits_us = 0.35 * self.turns + 0.1 * self.passes + 0.002 * self.staged
         thread_us = waits_us + 2.3 * total.instructions / self.megahertz
-        overlapped_us = _overlapped(3.1, memory_us, busy_us, waves * thread_us)
+        overlapped_us = overlapped(3.1, memory_us, busy_us, waves * thread_us)
         adding_us = self.part_mb and 1.2 + 0.57 * self.part_mb
         return 1.5 + overlapped_us + 0.37 * thread_us / self.turns + adding_us
-
-
-def memory_us(problem: Conv, device: Device) -> float:
-    return problem.bytes_moved / device.bandwidth_gbs / 1e3
 
 
 def megahertz(device: Device) -> float:
@@ -129,8 +128,3 @@ def finishing(problem: Conv) -> int:
     attributes = problem.attributes
     has_bias = bool(problem.bias) and problem.is_forward
     return 2 * (len(attributes.post_ops) + len(attributes.quantizers)) + has_bias
-
-
-def _overlapped(sharpness: float, *times: float) -> float:
-    """A soft maximum."""
-    return float(sum(each**sharpness for each in times) ** (1 / sharpness))

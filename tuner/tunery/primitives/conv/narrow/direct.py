@@ -2,16 +2,18 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import product
 from math import gcd
 
 from tunery.codegen import ceil_div
 from tunery.device import Device
+from tunery.primitives.conv.configs import fields
 from tunery.primitives.conv.narrow import cost
 from tunery.primitives.conv.narrow.base import Narrow
 from tunery.primitives.conv.narrow.direct_design import DirectDesign
 from tunery.primitives.conv.narrow.sweep import images, sweeps
-from tunery.primitives.conv.narrow.tiling import Tiling
+from tunery.primitives.conv.narrow.tiling import Sizes, Tiling
 from tunery.primitives.conv.problem import Conv
 from tunery.records import Config
 
@@ -39,35 +41,14 @@ class _Portable(Narrow):
 
     def designs(self, problem: Conv, device: Device) -> Iterator[DirectDesign]:
         make = _gradient_designs if problem.is_backward_weights else _filter_designs
-        for tiling in self._tilings(problem, device):
-            designs = dict.fromkeys(make(tiling, device))
+        for tiling in _tilings(self, problem, device):
+            designs = {each[2:]: each for each in make(tiling, device)}.values()
             yield from (each for each in designs if each.threads <= device.max_threads)
 
     def design(self, problem: Conv, device: Device, config: Config) -> DirectDesign:
-        sizes = (int(config[name]) for name in ("vec", "step", "rows", "width", "loop"))
+        tiling = Tiling.of(problem, fields(Sizes, config), spans_groups=self.spans_groups)
         threads, lanes = int(config["wg"]), int(config["lanes"])
-        tiling = Tiling(problem, self.spans_groups, *sizes)
         return DirectDesign(tiling, device, threads, lanes, int(config.get("resident", 0)))
-
-    def _tilings(self, problem: Conv, device: Device) -> list[Tiling]:
-        """Those that fit, but for any that are far smaller than the problem calls for."""
-        _, down, across = sweeps(problem)
-        lengths = (1, 2, 4, 8, 16) if across.taps > 5 or down.taps == 1 else (1, 2, 4, 8)
-        widths = across.runs(lengths)
-        if any(each.is_planar for each in images(problem)):
-            widths = sorted({*widths, *(each for each in lengths if each < across.cells)})
-        heights = [(rows, 0) for rows in down.runs((1, 2, 4, 7))]
-        heights += [(1, 1)] * (down.taps * down.up > (5 if self.spans_groups else 1))
-        tilings = [
-            Tiling(problem, self.spans_groups, *vector, rows, width, loop)
-            for vector, (rows, loop), width in product(self.vectors(problem), heights, widths)
-        ]
-        fitting = [each for each in tilings if _fits(each)]
-        if problem.geometry.taps * images(problem)[0].group <= _SHORT_SUM:
-            return fitting
-        enough = problem.flops / 2 / (device.compute_units * _ITEMS_A_UNIT)
-        least = min(enough, max(map(_size, fitting), default=0)) / 8
-        return [each for each in fitting if _size(each) >= least]
 
 
 class Depthwise(_Portable):
@@ -117,12 +98,39 @@ class Direct(_Portable):
         return list(product(sorted(vecs), sorted(steps)))
 
 
+def _tilings(implementation: _Portable, problem: Conv, device: Device) -> Iterator[Tiling]:
+    """Those that fit, but for any that are far smaller than the problem calls for."""
+    spans_groups, (_, down, across) = implementation.spans_groups, sweeps(problem)
+    lengths = (1, 2, 4, 8, 16) if across.taps > 5 or down.taps == 1 else (1, 2, 4, 8)
+    widths = across.runs(lengths)
+    if any(each.is_planar for each in images(problem)):
+        widths = sorted({*widths, *(each for each in lengths if each < across.cells)})
+    heights = [(rows, 0) for rows in down.runs((1, 2, 4, 7))]
+    heights += [(1, 1)] * (down.taps * down.up > (5 if spans_groups else 1))
+    tilings = (
+        Tiling.of(problem, Sizes(*vector, rows, width, loop), spans_groups=spans_groups)
+        for vector, (rows, loop), width in product(implementation.vectors(problem), heights, widths)
+    )
+    is_short = problem.geometry.taps * images(problem)[0].group <= _SHORT_SUM
+    enough = 0 if is_short else problem.flops / 2 / (device.compute_units * _ITEMS_A_UNIT)
+    # Small ones come last, as only the largest tells whether they are needed.
+    waiting, largest = [], 0
+    for tiling in filter(_fits, tilings):
+        largest = max(largest, _size(tiling))
+        if _size(tiling) >= enough / 8:
+            yield tiling
+        else:
+            waiting.append(tiling)
+    yield from (each for each in waiting if _size(each) >= min(enough, largest) / 8)
+
+
 def _fits(tiling: Tiling) -> bool:
+    registers = tiling.registers if tiling.problem.is_backward_weights else tiling.staged_registers
     return (
         tiling.products <= _MOST_UNROLLED_PRODUCTS
         and tiling.outputs <= _MOST_OUTPUTS
         and tiling.window[0] <= _MOST_UNROLLED_ROWS
-        and tiling.registers(is_staged=not tiling.problem.is_backward_weights) <= _MOST_REGISTERS
+        and registers <= _MOST_REGISTERS
     )
 
 
@@ -133,7 +141,7 @@ def _size(tiling: Tiling) -> int:
 
 def _filter_designs(tiling: Tiling, device: Device) -> Iterator[DirectDesign]:
     weights = tiling.weights * tiling.steps
-    if weights <= _FEW_WEIGHTS and tiling.registers(is_staged=False) <= _MOST_REGISTERS:
+    if weights <= _FEW_WEIGHTS and tiling.registers <= _MOST_REGISTERS:
         yield from (DirectDesign(tiling, device, threads, 0) for threads in (64, 256))
     if weights > _FEW_WEIGHTS // 4:
         for lanes, threads in product(_lanes(tiling, tiling.vectors), (128, 256)):
@@ -142,8 +150,8 @@ def _filter_designs(tiling: Tiling, device: Device) -> Iterator[DirectDesign]:
 
 
 def _gradient_designs(tiling: Tiling, device: Device) -> Iterator[DirectDesign]:
-    is_planar = images(tiling.problem)[1].is_planar
-    jobs, registers = tiling.vectors * tiling.steps, tiling.registers(is_staged=False)
+    is_planar = tiling.images[1].is_planar
+    jobs, registers = tiling.vectors * tiling.steps, tiling.registers
     for lanes, threads in product(_lanes(tiling, jobs), (128, 256)):
         most = cost.REGISTER_FILE // (threads * registers)
         for resident in {min(most, 1024 // threads), min(most, 512 // threads), 256 // threads}:
@@ -157,11 +165,14 @@ def _gradient_designs(tiling: Tiling, device: Device) -> Iterator[DirectDesign]:
 
 def _lanes(tiling: Tiling, count: int) -> list[int]:
     """Slabs that divide `count` nearly evenly. In a planar image, each lane has whole warps."""
-    if images(tiling.problem)[1].is_planar:
+    if tiling.images[1].is_planar:
         return sorted({1, gcd(count, 4)})
-    found = set()
     # Depthwise gradients are bound by memory, which wants longer runs of channels.
-    for most in (16 if tiling.spans_groups and tiling.problem.is_backward_weights else 8, 32):
-        options = range(min(count, most * 3 // 2), min(count, most) * 3 // 4, -1)
-        found.add(min(options, key=lambda each: (-count % each, abs(each - most))))
-    return sorted(found)
+    fewer = 16 if tiling.spans_groups and tiling.problem.is_backward_weights else 8
+    return sorted({_even_slab(count, fewer), _even_slab(count, 32)})
+
+
+@lru_cache(maxsize=256)
+def _even_slab(count: int, about: int) -> int:
+    options = range(min(count, about * 3 // 2), min(count, about) * 3 // 4, -1)
+    return min(options, key=lambda each: (-count % each, abs(each - about)))

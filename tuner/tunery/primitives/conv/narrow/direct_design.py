@@ -1,17 +1,18 @@
 """A config of the portable kernels, worked out. The kernels say what each parameter trades."""
 
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from math import gcd
+from functools import lru_cache
+from math import gcd, prod
+from typing import NamedTuple
 
 from tunery.codegen import Constants, ceil_div
 from tunery.device import Device
 from tunery.plan import Plan
 from tunery.primitives.conv.narrow import cost
 from tunery.primitives.conv.narrow.base import KERNELS, Grid, filter_strides, part_count, render
-from tunery.primitives.conv.narrow.sweep import Image, images
+from tunery.primitives.conv.narrow.sweep import Image
 from tunery.primitives.conv.narrow.tiling import ACCESS_BYTES, Access, Tiling
 from tunery.primitives.conv.problem import Conv
+from tunery.primitives.conv.timing import copying_us
 from tunery.records import Config
 
 _STATIC_SHARED_BYTES = 48 * 1024
@@ -19,8 +20,7 @@ _WARP = 32
 _LINE_BYTES = 128
 
 
-@dataclass(frozen=True)
-class DirectDesign:
+class DirectDesign(NamedTuple):
     tiling: Tiling
     device: Device
     threads: int
@@ -29,10 +29,7 @@ class DirectDesign:
 
     @property
     def config(self) -> Config:
-        tiling = self.tiling
-        config = {"vec": tiling.vec, "step": tiling.step, "rows": tiling.rows}
-        config |= {"width": tiling.width, "loop": tiling.loop, "wg": self.threads}
-        config["lanes"] = self.lanes
+        config = {**self.tiling.sizes._asdict(), "wg": self.threads, "lanes": self.lanes}
         return config | {"resident": self.resident} if self.is_gradient else config
 
     @property
@@ -44,7 +41,7 @@ class DirectDesign:
         tiling = self.tiling
         return ceil_div(tiling.vectors * (tiling.steps if self.is_gradient else 1), self.lanes)
 
-    @cached_property
+    @property
     def walkers(self) -> int:
         """The work-groups of one slab."""
         most = ceil_div(self.tiling.tiles * self.lanes, self.threads)
@@ -58,15 +55,15 @@ class DirectDesign:
             return self.walkers * self.slabs
         return ceil_div(self.tiling.tiles * self.tiling.vectors, self.threads)
 
-    @cached_property
+    @property
     def parts(self) -> int:
         return part_count(self.tiling.problem, self.walkers)
 
-    @cached_property
+    @property
     def depth(self) -> int:
         """The most input channels whose weights fit the stage, or 0 if not even a step's do."""
         tiling = self.tiling
-        channels, run = images(tiling.problem)[0].group, gcd(tiling.vec, 4)
+        channels, run = tiling.images[0].group, gcd(tiling.vec, 4)
         if not self.lanes or self.is_gradient:
             return channels
         each = 4 * tiling.problem.geometry.taps * (self.lanes * tiling.vec + run)
@@ -96,53 +93,41 @@ class DirectDesign:
     @property
     def work(self) -> cost.DirectWork:
         tiling, device, problem = self.tiling, self.device, self.tiling.problem
-        first, second = images(problem)
+        first, second = tiling.images
         teams, lanes = self._warp()
-        # Lanes read the same pixels if they have one group's outputs, and the same gradients if
-        # they have one vector's steps.
-        readers = max(1, lanes / tiling.chunks)
-        loads = _access(first, tiling, tiling.load, tiling.axes[2].down, teams, readers)
-        stores = _access(
-            second, tiling, tiling.store, tiling.axes[2].up, teams, self._vectors(lanes)
-        )
-        turn = loads * tiling.loads + cost.Effort(tiling.products + 12)
+        turn, storing = _accesses(tiling, teams, lanes)
         if self.is_gradient:
             turns = ceil_div(tiling.tiles * self.lanes, self.walkers * self.threads)
-            turn += stores * tiling.stores + cost.Effort(30)
+            turn += storing + cost.Effort(30)
             once = cost.Effort(6, 2) * tiling.weights
         else:
             turns, turn = tiling.steps, turn + self._reading_weights(lanes)
-            once = stores * tiling.stores + cost.Effort(
-                50 + tiling.outputs * cost.finishing(problem)
-            )
+            once = storing + cost.Effort(50 + tiling.outputs * cost.finishing(problem))
         staged = self.is_staged * self.lanes * tiling.vec * first.group * problem.geometry.taps
         is_whole = second.is_planar or not self.lanes or self.slabs == 1
-        run_bytes = self._vectors(self.lanes) * tiling.vec * second.dtype.size
+        run_bytes = _vectors(tiling, self.lanes) * tiling.vec * second.dtype.size
         return cost.DirectWork(
-            memory_us=cost.memory_us(problem, device),
+            memory_us=copying_us(device, problem.bytes_moved),
             megahertz=cost.megahertz(device),
             scatter=0.0 if is_whole else cost.scatter(run_bytes),
             overlap=tiling.overlap,
             groups=ceil_div(self.groups, device.compute_units),
             warps=ceil_div(self.threads, _WARP),
-            registers=tiling.registers(is_staged=self.is_staged),
+            registers=tiling.staged_registers if self.is_staged else tiling.registers,
             turns=turns,
             turn=turn,
             once=once,
             staged=staged / self.threads,
-            passes=self.is_staged * first.group // self.depth,
-            part_mb=4 * self.parts * problem.operands["weights"].layout.span / 1e6,
+            passes=first.group // self.depth if self.is_staged else 0,
+            part_mb=4 * self.parts * prod(problem.geometry.weights_shape) / 1e6
+            if self.is_gradient
+            else 0,
         )
-
-    def _vectors(self, lanes: float) -> float:
-        """How many different ones so many neighbouring lanes have."""
-        jobs = self.tiling.steps if self.is_gradient else 1
-        return max(min(lanes, self.tiling.chunks), lanes / jobs)
 
     def _warp(self) -> tuple[float, float]:
         """How many tiles a warp has, and how many lanes for each."""
         tiling = self.tiling
-        if not images(tiling.problem)[1].is_planar:
+        if not tiling.images[1].is_planar:
             lanes = min(_WARP, self.lanes or tiling.vectors)
             return _WARP / lanes, lanes
         in_image = tiling.tiles // tiling.problem.geometry.minibatch
@@ -182,7 +167,7 @@ class DirectDesign:
         constants["RUN_BYTES"] = self.weights_run * problem.weights.dtype.size
         # Told that there are registers to spare, a compiler starts more of a tile's loads at once.
         resident = ceil_div(self.groups, self.device.compute_units)
-        registers = max(64, self.tiling.registers(is_staged=False))
+        registers = max(64, self.tiling.registers)
         if resident * ceil_div(self.threads, _WARP) * _WARP * registers <= cost.REGISTER_FILE:
             constants["RESIDENT_GROUPS"] = resident
         return constants
@@ -194,6 +179,23 @@ def _weight_strides(problem: Conv) -> tuple[int, int, int]:
     ic, tap = filter_strides(problem)
     oc = problem.geometry.ic * problem.geometry.taps
     return (ic, oc, tap) if problem.is_backward_data else (oc, ic, tap)
+
+
+def _vectors(tiling: Tiling, lanes: float) -> float:
+    """How many different ones so many neighbouring lanes have."""
+    jobs = tiling.steps if tiling.problem.is_backward_weights else 1
+    return max(min(lanes, tiling.chunks), lanes / jobs)
+
+
+@lru_cache(maxsize=16)
+def _accesses(tiling: Tiling, teams: float, lanes: float) -> tuple[cost.Effort, cost.Effort]:
+    """One step's loads and products, and a tile's accesses to the output. Lanes read the same
+    pixels if they have one group's outputs, and the same gradients if they have one vector's
+    steps."""
+    (first, second), across = tiling.images, tiling.axes[2]
+    load = _access(first, tiling, tiling.load, across.down, teams, max(1, lanes / tiling.chunks))
+    store = _access(second, tiling, tiling.store, across.up, teams, _vectors(tiling, lanes))
+    return load * tiling.loads + cost.Effort(tiling.products + 12), store * tiling.stores
 
 
 def _access(

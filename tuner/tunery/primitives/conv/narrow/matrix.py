@@ -1,17 +1,17 @@
 """First layers and grouped convolutions on NVIDIA's matrix instructions."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import product
 from math import gcd, prod
 
 from tunery.codegen import ceil_div
 from tunery.device import Device
 from tunery.dtypes import DataType
+from tunery.primitives.conv.configs import fields
 from tunery.primitives.conv.narrow import cost
 from tunery.primitives.conv.narrow.base import Narrow
-from tunery.primitives.conv.narrow.blocks import COLUMN, Blocks, Footprint, Share
-from tunery.primitives.conv.narrow.matrix_design import POSITIONS_AT_ONCE, WARP, MatrixDesign
+from tunery.primitives.conv.narrow.blocks import COLUMN, Blocks, Share
+from tunery.primitives.conv.narrow.matrix_design import POSITIONS_AT_ONCE, WARP, Crew, MatrixDesign
 from tunery.primitives.conv.narrow.patch import Tile
 from tunery.primitives.conv.problem import Conv
 from tunery.primitives.conv.staging import stored_as
@@ -22,6 +22,7 @@ _LARGEST = {DataType.S8: 128, DataType.U8: 255}
 _MOST_REGISTERS = 255
 _SHORTEST_ROW_BYTES = 24
 _MOST_WARPS = 16
+_WARP_CHANNELS = (32, 24, 16, 8)
 _FEW_TILES = 16  # with more, a lone walker takes longer than a second kernel
 _RESIDENT = (1, 2, 3, 4, 6, 8)
 _RESERVED_SHARED_BYTES = 1024  # the driver's, for each block
@@ -65,29 +66,17 @@ class _Matrix(Narrow):
 
     def designs(self, problem: Conv, device: Device) -> Iterator[MatrixDesign]:
         blocks = Blocks.of(problem)
-        shares = {each: Share.of(blocks, each) for each in (32, 24, 16, 8)}
-        for tile, slab in product(_tiles(blocks), _slabs(blocks, device)):
-            footprint = Footprint.of(blocks, tile, slab)
-            steps = ceil_div(tile.positions, POSITIONS_AT_ONCE)
-            for (channels, share), teams in product(shares.items(), range(1, steps + 1)):
-                if gcd(slab, blocks.divided) % channels or steps % teams:
-                    continue
-                team_warps, needed = slab // channels, share.registers(blocks, tile.rows)
-                could_share = steps > 2 * teams and steps * team_warps <= _MOST_WARPS
-                if could_share or teams * team_warps > _MOST_WARPS or needed > _MOST_REGISTERS:
-                    continue
-                for stages in (2, 3):
-                    sizes = slab, channels, teams, stages
-                    design = MatrixDesign(blocks, device, tile, *sizes, 1, footprint)
-                    yield from _resident_designs(design, needed)
+        for tile, slab, channels in product(_tiles(blocks), _slabs(blocks, device), _WARP_CHANNELS):
+            if gcd(slab, blocks.divided) % channels:
+                continue
+            needed = Share.of(blocks, channels).registers(blocks, tile.rows)
+            for teams in _teams(tile, slab // channels) if needed <= _MOST_REGISTERS else ():
+                yield from _walks(Crew.of(blocks, device, tile, slab, channels, teams), needed)
 
     def design(self, problem: Conv, device: Device, config: Config) -> MatrixDesign:
-        blocks = Blocks.of(problem)
-        tile = Tile(*(int(config[name]) for name in Tile._fields))
-        names = "slab", "warp", "teams", "stages", "resident"
-        slab, warp, teams, stages, resident = (int(config[name]) for name in names)
-        footprint = Footprint.of(blocks, tile, slab)
-        return MatrixDesign(blocks, device, tile, slab, warp, teams, stages, resident, footprint)
+        sizes = int(config["slab"]), int(config["warp"]), int(config["teams"])
+        crew = Crew.of(Blocks.of(problem), device, fields(Tile, config), *sizes)
+        return MatrixDesign(crew, int(config["stages"]), int(config["resident"]))
 
 
 class FirstLayer(_Matrix):
@@ -160,26 +149,29 @@ def _slabs(blocks: Blocks, device: Device) -> list[int]:
     return sorted(slabs)
 
 
-def _resident_designs(design: MatrixDesign, needed_registers: int) -> Iterator[MatrixDesign]:
-    most = min(_most_resident(design, needed_registers), _RESIDENT[-1])
-    if design.blocks.problem.is_backward_weights:
-        # Fewer walkers leave fewer parts of a gradient to add.
-        is_short = most and design.walkers > 1 and design.tiles <= _FEW_TILES
-        counts = [each for each in (0, *_RESIDENT) if each <= most and (each or is_short)]
-    else:
-        counts = [each for each in _RESIDENT if most / 3 <= each <= most]
-    for each in (replace(design, resident=count) for count in counts):
-        if each.stages == 2 or each.tiles > 2 * each.walkers:
-            yield each
+def _teams(tile: Tile, team_warps: int) -> list[int]:
+    """Those that divide a tile's steps, and leave no team many while there is room for more."""
+    steps = ceil_div(tile.positions, POSITIONS_AT_ONCE)
+    fewest = ceil_div(steps, 2) if steps * team_warps <= _MOST_WARPS else 1
+    most = min(steps, _MOST_WARPS // team_warps)
+    return [each for each in range(fewest, most + 1) if steps % each == 0]
 
 
-def _most_resident(design: MatrixDesign, needed_registers: int) -> int:
-    """How many work-groups a multiprocessor holds, or has work for."""
-    device = design.device
-    shared = device.shared_bytes + _RESERVED_SHARED_BYTES
+def _walks(crew: Crew, needed_registers: int) -> Iterator[MatrixDesign]:
+    """With as many work-groups as a multiprocessor holds and has work for, or somewhat fewer."""
+    device = crew.device
+    room = device.shared_bytes + _RESERVED_SHARED_BYTES
     warps = cost.REGISTER_FILE // _SCHEDULERS // (WARP * ceil_div(needed_registers, 8) * 8)
-    return min(
-        shared // (design.shared_bytes + _RESERVED_SHARED_BYTES),
-        _SCHEDULERS * warps // design.warps,
-        ceil_div(design.tiles * design.slabs, device.compute_units),
-    )
+    busy = ceil_div(crew.tiles * crew.slabs, device.compute_units)
+    limit = min(_SCHEDULERS * warps // crew.warps, busy, _RESIDENT[-1])
+    for stages in (2, 3):
+        most = min(limit, room // (crew.shared_bytes(stages) + _RESERVED_SHARED_BYTES))
+        if crew.blocks.problem.is_backward_weights:
+            # Fewer walkers leave fewer parts of a gradient to add.
+            is_short = most and crew.walkers(1) > 1 and crew.tiles <= _FEW_TILES
+            counts = [each for each in (0, *_RESIDENT) if each <= most and (each or is_short)]
+        else:
+            counts = [each for each in _RESIDENT if most / 3 <= each <= most]
+        for count in counts:
+            if stages == 2 or crew.tiles > 2 * crew.walkers(count):
+                yield MatrixDesign(crew, stages, count)

@@ -48,7 +48,7 @@ class Sweep:
         """Between the pixels of a window that may have a tap."""
         return self.dilation if self.up == 1 else 1
 
-    @property
+    @cached_property
     def reach(self) -> int:
         """How many such pixels a window has."""
         return ceil_div(self.window, self.spacing)

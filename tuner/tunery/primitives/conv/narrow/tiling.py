@@ -1,12 +1,11 @@
 """What one thread of the portable kernels does at once. See kernels/direct.h."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from functools import lru_cache
 from math import gcd, prod
 from typing import NamedTuple
 
 from tunery.codegen import Constants, ceil_div
-from tunery.primitives.conv.narrow.sweep import Image, Sweep, images, initializer, sweeps
+from tunery.primitives.conv.narrow.sweep import Image, images, initializer, sweeps
 from tunery.primitives.conv.problem import Conv
 
 ACCESS_BYTES = 16
@@ -23,129 +22,72 @@ class Access(NamedTuple):
     def of(image: Image, channels: int, pixels: int) -> "Access":
         """The longest, where so many channels or pixels are aligned."""
         count = gcd(pixels if image.is_planar else channels, ACCESS_BYTES // image.dtype.size)
-        shape = (1, count) if image.is_planar else (count, 1)
-        return Access(*shape, count * image.dtype.size)
+        nbytes = count * image.dtype.size
+        return Access(1, count, nbytes) if image.is_planar else Access(count, 1, nbytes)
 
 
-@dataclass(frozen=True)
-class Tiling:
-    problem: Conv
-    spans_groups: bool
+class Sizes(NamedTuple):
+    """A config's parameters for one thread."""
+
     vec: int
     step: int
     rows: int
     width: int
     loop: int
 
-    @cached_property
-    def axes(self) -> tuple[Sweep, Sweep, Sweep]:
-        return sweeps(self.problem)
 
-    @cached_property
-    def pixels(self) -> tuple[int, int]:
-        """A tile's rows and columns."""
-        _, down, across = self.axes
-        return 1 if self.loop else self.rows * down.up, self.width * across.up
+class Tiling:
+    """Worked out at once, because a search space has hundreds and its cost model reads it all."""
 
-    @cached_property
-    def counts(self) -> tuple[int, int]:
-        _, down, across = self.axes
-        return ceil_div(down.output, self.pixels[0]), ceil_div(across.output, self.pixels[1])
+    def __init__(self, problem: Conv, sizes: Sizes, *, spans_groups: bool) -> None:
+        self.problem, self.sizes, self.spans_groups = problem, sizes, spans_groups
+        self.vec, self.step, self.rows, self.width, self.loop = vec, step, rows, width, loop = sizes
+        self.axes = deep, down, across = sweeps(problem)
+        self.images = first, second = images(problem)
+        shape = problem.geometry
 
-    @cached_property
-    def tiles(self) -> int:
-        planes = self.problem.geometry.minibatch * self.axes[0].output
-        return planes * self.counts[0] * self.counts[1]
+        self.pixels = 1 if loop else rows * down.up, width * across.up  # a tile's rows and columns
+        self.counts = ceil_div(down.output, self.pixels[0]), ceil_div(across.output, self.pixels[1])
+        self.tiles = shape.minibatch * deep.output * self.counts[0] * self.counts[1]
+        self.chunks = ceil_div(second.group, vec)
+        self.vectors = shape.groups // vec if spans_groups else shape.groups * self.chunks
+        self.slices = deep.reach * (down.reach if loop else 1)
+        self.steps = self.slices * first.group // step  # of all slices
 
-    @cached_property
-    def chunks(self) -> int:
-        return ceil_div(images(self.problem)[1].group, self.vec)
+        self.weights = vec * step * across.taps * (1 if loop else down.taps)  # of one step
+        self.products = rows * width * self.weights  # likewise
+        self.outputs = self.pixels[0] * self.pixels[1] * vec
+        channels = vec if spans_groups else gcd(vec, second.group)
+        self.store = Access.of(second, channels, gcd(across.output, self.pixels[1]))
+        self.stores = self.outputs // (self.store.channels * self.store.pixels)
 
-    @cached_property
-    def vectors(self) -> int:
-        groups = self.problem.geometry.groups
-        return groups // self.vec if self.spans_groups else groups * self.chunks
+        channels = vec if spans_groups else step
+        self.load = load = Access.of(first, channels, gcd(across.input, width * across.down))
+        self.shift = across.first % load.pixels
+        columns = ceil_div(self.shift + across.span(width), load.pixels)
+        self.window = 1 if loop else down.span(rows), columns * load.pixels  # in whole loads
+        row_loads = min(columns, width * across.taps + 1) * channels // load.channels
+        self.loads = min(self.window[0], rows * down.taps) * row_loads
 
-    @cached_property
-    def slices(self) -> int:
-        deep, down, _ = self.axes
-        return deep.reach * (down.reach if self.loop else 1)
+        loaded = min(self.window[0], 3) * row_loads * ceil_div(load.nbytes, 4)
+        self.registers = 20 + self.weights + self.outputs + min(loaded, 96)
+        # Staged weights are read as they are needed, if only one row of cells needs them.
+        self.staged_registers = self.registers - max(0, self.weights - 24) * (rows == 1)
 
-    @cached_property
-    def steps(self) -> int:
-        """Of all slices."""
-        return self.slices * images(self.problem)[0].group // self.step
+    @staticmethod
+    @lru_cache(maxsize=1024)
+    def of(problem: Conv, sizes: Sizes, *, spans_groups: bool) -> "Tiling":
+        return Tiling(problem, sizes, spans_groups=spans_groups)
 
-    @cached_property
-    def weights(self) -> int:
-        """Of one step."""
-        _, down, across = self.axes
-        return self.vec * self.step * across.taps * (1 if self.loop else down.taps)
-
-    @cached_property
-    def outputs(self) -> int:
-        return self.pixels[0] * self.pixels[1] * self.vec
-
-    @cached_property
-    def products(self) -> int:
-        """Of one step."""
-        return self.rows * self.width * self.weights
-
-    @cached_property
-    def read_channels(self) -> int:
-        return self.vec if self.spans_groups else self.step
-
-    @cached_property
-    def load(self) -> Access:
-        across = self.axes[2]
-        pixels = gcd(across.input, self.width * across.down)
-        return Access.of(images(self.problem)[0], self.read_channels, pixels)
-
-    @cached_property
-    def store(self) -> Access:
-        image = images(self.problem)[1]
-        channels = self.vec if self.spans_groups else gcd(self.vec, image.group)
-        return Access.of(image, channels, gcd(self.axes[2].output, self.pixels[1]))
-
-    @cached_property
-    def shift(self) -> int:
-        return self.axes[2].first % self.load.pixels
-
-    @cached_property
-    def window(self) -> tuple[int, int]:
-        """Its rows, and its columns in whole loads."""
-        _, down, across = self.axes
-        loads = ceil_div(self.shift + across.span(self.width), self.load.pixels)
-        return 1 if self.loop else down.span(self.rows), loads * self.load.pixels
-
-    @cached_property
+    @property
     def overlap(self) -> float:
         """The window, over the tile's share of the input."""
         _, down, across = self.axes
         return prod(self.window) / (self.rows * down.down * self.width * across.down)
 
-    @cached_property
-    def row_loads(self) -> int:
-        columns = min(self.window[1] // self.load.pixels, self.width * self.axes[2].taps + 1)
-        return columns * self.read_channels // self.load.channels
-
-    @cached_property
-    def loads(self) -> int:
-        return min(self.window[0], self.rows * self.axes[1].taps) * self.row_loads
-
-    @cached_property
-    def stores(self) -> int:
-        return self.outputs // (self.store.channels * self.store.pixels)
-
-    def registers(self, *, is_staged: bool) -> int:
-        """Staged weights are read as they are needed, if only one row of cells needs them."""
-        weights = min(self.weights, 24) if is_staged and self.rows == 1 else self.weights
-        loaded = min(self.window[0], 3) * self.row_loads * ceil_div(self.load.nbytes, 4)
-        return 20 + weights + self.outputs + min(loaded, 96)
-
     def constants(self) -> Constants:
         (deep, down, _), load, store = self.axes, self.load, self.store
-        first, second = images(self.problem)
+        first, second = self.images
         return {
             "SPANS_GROUPS": self.spans_groups,
             "VEC": self.vec,

@@ -11,7 +11,8 @@ from tunery.codegen import Constants, ceil_div, launch, reads, writes
 from tunery.device import Device
 from tunery.dtypes import DataType
 from tunery.plan import Launch, Plan, Scratch
-from tunery.primitives.conv import matrices, reductions, source
+from tunery.primitives.conv import matrices, reductions, source, timing
+from tunery.primitives.conv.configs import fields
 from tunery.primitives.conv.problem import Conv
 from tunery.primitives.conv.warpgroup import cost
 from tunery.primitives.conv.warpgroup.design import WARPGROUP, Design, Tile, designs, lag, tiles
@@ -60,34 +61,31 @@ class WarpgroupGemm(Implementation[Conv]):
         return (each._asdict() for each in islice(best.values(), _OPENERS))
 
     def expected_us(self, problem: Conv, device: Device, config: Config) -> float:
-        time_us = _ranked(problem, device)[_design(config)]
-        time_us += reductions.LAUNCH_US * _has_zero_point(problem)
-        return time_us + reductions.bias_gradient(problem, device).expected_us
+        time_us = _ranked(problem, device)[fields(Design, config)]
+        time_us += timing.LAUNCH_US * _has_zero_point(problem)
+        return time_us + reductions.bias_gradient_us(problem, device)
 
     def plan(self, problem: Conv, device: Device, config: Config) -> Plan:
-        design = _design(config)
+        design = fields(Design, config)
         work = works(problem, device)[design.align]
         parts = reductions.Parts(work.problem, design.splits, work.result_vec)
         inner = Plan((_gemm(work, design, parts),)) + parts.finish(device)
         plan = _offsets(problem, device) + work.staging.around(_on_pieces(work, inner))
-        return plan + reductions.bias_gradient(problem, device).plan
+        return plan + reductions.bias_gradient(problem, device)
 
 
 @lru_cache(maxsize=64)
 def _ranked(problem: Conv, device: Device) -> dict[Design, float]:
     """The designs that have a chance, best first, with their expected times. Without the others,
     a config that is adapted from another problem can't be far off."""
-    times = sorted(
-        (cost.expected_us(tile, design), design)
-        for align, work in works(problem, device).items()
-        for tile in tiles(work)
-        for design in designs(align, tile)
-    )
+    times = []
+    for align, work in works(problem, device).items():
+        model = cost.Model(work)
+        times += [
+            (model.expected_us(t, each), each) for t in tiles(work) for each in designs(align, t)
+        ]
+    times.sort()
     return {design: us for us, design in times if us <= _HOPELESS_FACTOR * times[0][0]}
-
-
-def _design(config: Config) -> Design:
-    return Design(*(int(config[name]) for name in Design._fields))
 
 
 def _has_zero_point(problem: Conv) -> bool:
@@ -117,6 +115,9 @@ def _gemm(work: Work, design: Design, parts: reductions.Parts) -> Launch:
         "PRODUCTS": work.matrices.count,
         "HAS_ZERO_POINT": _has_zero_point(problem),
         "RESIDENT_GROUPS": tile.resident(design.stages, sharers),
+        "WAVE": tile.resident(design.stages, sharers) * device.compute_units,
+        "SHARE_LINES": 0,
+        "DEALS": 0,
         "SHARED_ELEMENTS": shared_bytes // 2,
     }
     offsets = [reads("offsets", DataType.S32)] * _has_zero_point(problem)

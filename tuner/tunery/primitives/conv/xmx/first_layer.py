@@ -11,7 +11,7 @@ from tunery.codegen import ceil_div, intel
 from tunery.device import Device
 from tunery.dtypes import DataType
 from tunery.plan import Fill, Plan
-from tunery.primitives.conv import reductions
+from tunery.primitives.conv import reductions, source, timing
 from tunery.primitives.conv.narrow.base import KERNELS as NARROW_KERNELS
 from tunery.primitives.conv.narrow.base import Grid, Narrow, render
 from tunery.primitives.conv.narrow.patch import SLOT, Extent, Patch, Tile, channel_patch, row_patch
@@ -102,12 +102,12 @@ class _Design:
         busy_us = lane_operations * device.compute_units / (device.f32_gflops / 2 * 1e3)
         at_once = min(self.resident, device.shared_bytes // (2 * self.shared_elements))
         time_us = max(memory_us, busy_us) + min(memory_us, busy_us) / at_once
-        adding_us = reductions.combine_us(problem, device, self.walkers)
+        adding_us = reductions.Combining.of(problem, device).expected_us(self.walkers)
         if self.atomics:
             adding_us = adding_us / 2 + self._in_f32.expected_us
         elif problem.bias:
-            adding_us += reductions.LAUNCH_US
-        return reductions.LAUNCH_US + time_us + adding_us
+            adding_us += timing.LAUNCH_US
+        return timing.LAUNCH_US + time_us + adding_us
 
     def plan(self) -> Plan:
         if not self.atomics:
@@ -144,6 +144,7 @@ class _Design:
         }
         files = [*intel.xmx_headers(self.device), _KERNELS / "copies.h"]
         files += [
+            source.KERNELS / "definition.h",
             NARROW_KERNELS / "tiles.h",
             NARROW_KERNELS / "exact.h",
             _KERNELS / "first_layer.cl",

@@ -30,36 +30,22 @@ INLINE Pixel numbered_pixel(u32 tile, u32 number) {
   return pixel;
 }
 
-// The input pixel that a tap joins to an output pixel, or -1.
-INLINE int input_at(const Sweep sweep, int pixel, int tap) {
-  const int offset = offset_at(sweep, pixel, tap);
-  return offset >= 0 && is_inside(sweep.first + offset, sweep.input) ? sweep.first + offset : -1;
-}
-
-// The same on all axes, with an `n` of MB if there is none.
-INLINE Pixel input_pixel(Pixel output, u32 tap) {
-  const Sweep deep = DEEP, down = DOWN, across = ACROSS;
-  Pixel pixel = {output.n, input_at(deep, output.z, tap / (KH * KW)),
-                 input_at(down, output.y, tap / KW % KH), input_at(across, output.x, tap % KW)};
-  if (pixel.z < 0 || pixel.y < 0 || pixel.x < 0) pixel.n = MB;
-  return pixel;
-}
-
-INLINE float input_value(PARAMETERS, Pixel at, u32 c) {
-  return TO_FLOAT(INPUT_TYPE, INPUT[INPUT_AT(at.n, c, at.z, at.y, at.x)]);
+INLINE Site site_at(Pixel pixel, u32 c) {
+  const Site site = {(INDEX)pixel.n, c, (INDEX)pixel.z, (INDEX)pixel.y, (INDEX)pixel.x};
+  return site;
 }
 
 #if BACKWARD_WEIGHTS
 
 // This walker's part of one weight's gradient. `element` counts through a channels-last filter.
 INLINE float exact_part(PARAMETERS, u32 c, u32 element) {
+  const u32 tap = element / IC;
+  const Site weight = {c, c / OC * IC + element % IC, tap / (KH * KW), tap / KW % KH, tap % KW};
   float sum = 0.0f;
   NO_UNROLL for (u32 tile = WALKER; tile < TILES; tile += WALKERS) {
     NO_UNROLL for (u32 number = 0; number < TILE_PIXELS; ++number) {
-      const Pixel at = numbered_pixel(tile, number), read = input_pixel(at, element / IC);
-      if (read.n >= MB) continue;
-      sum += input_value(ARGUMENTS, read, c / OC * IC + element % IC) *
-             DST_VALUE(dst[DST_AT(at.n, c, at.z, at.y, at.x)]);
+      const Pixel at = numbered_pixel(tile, number);
+      if (at.n < MB) sum += sum_at(ARGUMENTS, weight, site_at(at, c), 1);
     }
   }
   return sum;
@@ -67,28 +53,13 @@ INLINE float exact_part(PARAMETERS, u32 c, u32 element) {
 
 #else
 
-INLINE float exact_sum(PARAMETERS, Pixel at, u32 c) {
-  const u32 g = c / OUT_GROUP;
-  float sum = 0.0f;
-  NO_UNROLL for (u32 tap = 0; tap < TAPS; ++tap) {
-    const Pixel read = input_pixel(at, tap);
-    if (read.n >= MB) continue;
-    NO_UNROLL for (u32 in = 0; in < IN_GROUP; ++in) {
-      const INDEX weight =
-          WEIGHT_AT(g, c % OUT_GROUP, in, tap / (KH * KW), tap / KW % KH, tap % KW);
-      sum += input_value(ARGUMENTS, read, g * IN_GROUP + in) * WEIGHTS_VALUE(weights[weight]);
-    }
-  }
-  return sum;
-}
-
 // Stores this work-group's slab of a tile.
 INLINE void store_exact_tile(PARAMETERS, u32 tile) {
   NO_UNROLL for (u32 number = THREAD_ID; number < TILE_PIXELS * SLAB_OUT; number += THREADS) {
     const Pixel at = numbered_pixel(tile, number / SLAB_OUT);
     const u32 c = SLAB * SLAB_OUT + number % SLAB_OUT;
     if (at.n >= MB) continue;
-    const float sum = exact_sum(ARGUMENTS, at, c);
+    const float sum = plain_sum(ARGUMENTS, site_at(at, c));
     OUTPUT[OUTPUT_AT(at.n, c, at.z, at.y, at.x)] =
         FROM_FLOAT(OUTPUT_TYPE, finished(ARGUMENTS, sum, at.n, c, at.z, at.y, at.x));
   }

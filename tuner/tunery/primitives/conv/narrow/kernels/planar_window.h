@@ -1,21 +1,9 @@
 // How windows are read from a planar patch. A slot's channels lie a plane apart, and windows start
 // at any pixel, so each element is loaded alone. The first starts SHIFT halves into the patch.
 
-// Where a lane reads for the 16 positions from `first` on.
-typedef struct {
-  int offsets[4];
-} Cursor;
-
-INLINE Cursor window_cursor(int offset, int first, const bool transposed) {
+INLINE int lane_offset(int i, const bool transposed) {
   const Patch patch = IN_PATCH;
-  Cursor cursor;
-  UNROLL for (int i = 0; i < 4; ++i) {
-    const int position = transposed ? PAIR + i % 2 + i / 2 * 8 : QUAD + i / 2 * 8;
-    const int channel = transposed ? QUAD : PAIR / HALVES + i % 2;
-    cursor.offsets[i] =
-        offset + position_offset(patch, first + position) + channel * patch.plane_pitch;
-  }
-  return cursor;
+  return (transposed ? QUAD : PAIR / HALVES + i / 2) * patch.plane_pitch;
 }
 
 INLINE int slot_offset(int slot) {
@@ -28,8 +16,9 @@ INLINE void load_window(u32* a, Arena shared, Cursor cursor, int row_start, int 
                         const bool transposed) {
   UNROLL for (int i = 0; i < 4; ++i) {
     const int slot = MIN(2 * pair + (transposed ? i % 2 : i / 2), SLOTS - 1);
-    const int* halves = cursor.offsets + 2 * (transposed ? i / 2 : i % 2);
+    const int low = cursor.offsets[transposed ? i / 2 * 2 : i % 2];
+    const int high = cursor.offsets[transposed ? i / 2 * 2 + 1 : i % 2 + 2];
     Arena at = shared + row_start + slot_offset(slot);
-    a[i] = IS_TF32 ? word_at(at, halves[0]) : at[halves[0]] | (u32)at[halves[1]] << 16;
+    a[i] = IS_TF32 ? word_at(at, low) : at[low] | (u32)at[high] << 16;
   }
 }

@@ -21,20 +21,8 @@ INLINE int transposed_element(int is_lower) {
 
 INLINE int slot_offset(int slot) { return SHIFT + 8 * slot; }
 
-// Where a lane reads for the 16 positions from `first` on.
-typedef struct {
-  int offsets[4];
-} Cursor;
-
-INLINE Cursor window_cursor(int offset, int first, const bool transposed) {
-  const Patch patch = IN_PATCH;
-  Cursor cursor;
-  UNROLL for (int i = 0; i < 4; ++i) {
-    const int position = transposed ? PAIR + i % 2 + i / 2 * 8 : QUAD + i % 2 * 8;
-    const int element = transposed ? 2 * QUAD : PAIR + i / 2 * 8;
-    cursor.offsets[i] = offset + position_offset(patch, first + position) + element;
-  }
-  return cursor;
+INLINE int lane_offset(int i, const bool transposed) {
+  return transposed ? 2 * QUAD : PAIR + i / 2 * 8;
 }
 
 // Loads slots 2 * pair and 2 * pair + 1 of a row as A: positions by elements, or the transpose.

@@ -33,23 +33,19 @@ INLINE int offset_at(const Sweep sweep, int pixel, int tap) {
 #if BACKWARD_DATA
 #define INPUT dst
 #define INPUT_TYPE DST_TYPE
-#define INPUT_AT DST_AT
 #define IN_GROUP OC
 #define OUTPUT src
 #define OUTPUT_TYPE SRC_TYPE
 #define OUTPUT_AT SRC_AT
 #define OUT_GROUP IC
-#define WEIGHT_AT(g, out, in, d, h, w) WEIGHTS_AT(g, in, out, d, h, w)
 #else
 #define INPUT src
 #define INPUT_TYPE SRC_TYPE
-#define INPUT_AT SRC_AT
 #define IN_GROUP IC
 #define OUTPUT dst
 #define OUTPUT_TYPE DST_TYPE
 #define OUTPUT_AT DST_AT
 #define OUT_GROUP OC
-#define WEIGHT_AT WEIGHTS_AT
 #endif
 
 // The value to store for the sum at a place inside the output.

@@ -1,10 +1,9 @@
 // Tiles of the matrix kernels, and their way through shared memory.
 //
 // A tile is IMAGES images by BANDS * ROWS by TILE_W cells, where each plane of a 3D output counts
-// as an image. A position is a column of ROWS cells
-// in it. Matrix instructions take 16 positions at a time, across bands and images, so narrow
-// planes fill them too; and going down a position, each row that is loaded serves every row of
-// the filter.
+// as an image. A position is a column of ROWS cells in it. Matrix instructions take 16 positions at
+// a time, across bands and images, so narrow planes fill them too; and going down a position, each
+// row that is loaded serves every row of the filter.
 //
 // Work-groups are persistent. Each keeps one of SLABS slabs of channels, and is one of WALKERS
 // that take turns through the tiles, with the copies for the next STAGES tiles in flight. Its

@@ -7,6 +7,7 @@
 // line or, where 16-bit elements lie across k, one k of 64 lines. Then 64 rows make a block.
 // Offsets into shared memory count bytes here.
 
+#define LINE_BYTES 128 // of the cache
 #define ROW_BYTES 128
 #define SLICE_BYTES 32 // the depth of one instruction
 #define BLOCK_BYTES (64 * ROW_BYTES)

@@ -48,18 +48,27 @@
 #define ROWS_AT(X, slot) (X##_START + CAT(X##_ORDER, _ROWS)(X, slot) * ROW_BYTES)
 #define FOR_SLOTS(X) UNROLL for (int slot = 0; slot < SLOTS(X); ++slot)
 
+// Lines past the matrix's end are left as they are: they reach only sums that are not stored.
+#define A_IS_RAGGED (ROWS % TILE_M != 0)
+#define B_IS_RAGGED (COLUMNS % TILE_N != 0)
+
 typedef struct {
   Place a[SLOTS(A)], b[SLOTS(B)];
 } Lines;
 
+// A TURNED matrix has too many slots to test each, so its lines past the end repeat the last.
+#define FIND_LINE(X, x, first, count)                                                              \
+  {                                                                                                \
+    const bool repeats = HAS_LINES_AS_ROWS(X) && !X##_ALONG_K;                                     \
+    const u32 line = first + SLOT_LINE(X, slot);                                                   \
+    lines->x[slot] = x##_line(product, repeats && X##_IS_RAGGED ? MIN(line, count - 1) : line);    \
+    lines->x[slot].is_real |= repeats;                                                             \
+  }
+
 INLINE void find_lines(Lines* lines, Product product, u32 m, u32 n) {
-  FOR_SLOTS(A) lines->a[slot] = a_line(product, m + SLOT_LINE(A, slot));
-  FOR_SLOTS(B) lines->b[slot] = b_line(product, n + SLOT_LINE(B, slot));
+  FOR_SLOTS(A) FIND_LINE(A, a, m, ROWS) FOR_SLOTS(B) FIND_LINE(B, b, n, COLUMNS)
 }
 
-// Lines past the matrix's end are left as they are: they reach only sums that are not stored.
-#define A_IS_RAGGED (ROWS % TILE_M != 0)
-#define B_IS_RAGGED (COLUMNS % TILE_N != 0)
 #define COPIES (PIECES * (SLOTS(A) + SLOTS(B)))
 
 #define COPY(X, x, before)                                                                         \
@@ -67,7 +76,7 @@ INLINE void find_lines(Lines* lines, Product product, u32 m, u32 n) {
     if ((((before) + slot) * PIECES + piece) * turns / COPIES != turn) continue;                   \
     const Place line = lines->x[slot], step = x##_step(product, k + SLOT_K(X, slot));              \
     GLOBAL const X##_TYPE* const address = X##_TENSOR + SIGNED(line.offset + step.offset);         \
-    const int halves = (stage + OWN_AT(X, slot)) / 2;                                              \
+    const int halves = stage / 2 + OWN_AT(X, slot) / 2;                                            \
     const bool is_held = x##_holds(line, step);                                                    \
     if (HAS_SLOT(X, slot) && (line.is_real || !X##_IS_RAGGED)) {                                   \
       start_copy(shared, halves + (ROWS_AT(X, slot) + piece * PIECE_BYTES) / 2,                    \
@@ -77,7 +86,16 @@ INLINE void find_lines(Lines* lines, Product product, u32 m, u32 n) {
 
 // A stage's copies are dealt out in `turns`, so that they can be spread between products.
 INLINE void copy_tiles(PARAMETERS, const Lines* lines, Product product, u32 k, Arena shared,
-                       u32 stage, const int turn, const int turns) {
-  COPY(A, a, 0)
-  COPY(B, b, SLOTS(A))
+                       u32 stage, const int turn,
+                       const int turns){COPY(A, a, 0) COPY(B, b, SLOTS(A))}
+
+// Work-groups start in turn, and between them walk through A's tensor from end to end. Each asks
+// the cache for the share of the one that will take its place, WAVE later.
+INLINE void prefetch_image(PARAMETERS) {
+  const u64 lines = (u64)A_SPAN * PIECES * ELEMENT_BYTES / LINE_BYTES;
+  const u64 first = (u64)(GROUP_ID + WAVE) * SHARE_LINES;
+  NO_UNROLL for (u32 line = THREAD_ID; line < SHARE_LINES && first + line < lines;
+                 line += THREADS) {
+    prefetch_line((GLOBAL const u8*)A_TENSOR + (first + line) * LINE_BYTES);
+  }
 }

@@ -104,7 +104,7 @@ INLINE void store_walk(PARAMETERS, Arena shared, Product product, u32 m, u32 n, 
 #endif
   NO_UNROLL for (u32 batch = first; batch < end; batch += BATCH * DEPTH) {
     Partials totals[BATCH];
-    Results results[BATCH];
+    Results results[BATCH] = {{0}};
     INDEX places[BATCH];
     bool is_stored[BATCH];
     UNROLL for (int j = 0; j < BATCH; ++j) {
@@ -113,6 +113,11 @@ INLINE void store_walk(PARAMETERS, Arena shared, Product product, u32 m, u32 n, 
       const Place start = result_row(product, row);
       places[j] = start.offset + (INDEX)column * PICK(PLANE, 1);
       is_stored[j] = batch + j * DEPTH < end && (!BACKWARD_DATA || start.is_real);
+      if (HAS_SUM && SPLITS == 1 && is_stored[j]) results[j] = Results_load(RESULT + places[j]);
+    }
+    UNROLL for (int j = 0; j < BATCH; ++j) {
+      const u32 outer = MIN(batch + j * DEPTH, end - 1);
+      const u32 row = m + PICK(inner, outer), column = n + PICK(outer, inner);
       totals[j] = gather_sums(shared, outer, inner);
 #if HAS_ZERO_POINT
       const Partials offset = offsets_of(ARGUMENTS, whole, product, row, product.g * OC + column);
@@ -122,12 +127,10 @@ INLINE void store_walk(PARAMETERS, Arena shared, Product product, u32 m, u32 n, 
       float values[RESULT_VEC];
       UNROLL for (int i = 0; i < RESULT_VEC; ++i) values[i] = (float)totals[j].item[i];
 #if FORWARD
-      Results old = {0};
-      if (HAS_SUM && is_stored[j]) old = Results_load(dst + places[j]);
       UNROLL for (int i = 0; i < RESULT_VEC; ++i) {
         const Point at = point_of(row + PICK(i, 0), OD, OH, OW);
         const u32 c = product.g * OC + column + PICK(0, i);
-        values[i] = finish(ARGUMENTS, values[i], old.item[i], at.n, c, at.d, at.h, at.w);
+        values[i] = finish(ARGUMENTS, values[i], results[j].item[i], at.n, c, at.d, at.h, at.w);
       }
 #endif
       results[j] = Results_pack(values);
@@ -143,6 +146,24 @@ INLINE void store_walk(PARAMETERS, Arena shared, Product product, u32 m, u32 n, 
     }
   }
 }
+
+#if FORWARD
+// Asks the cache for what the epilogue will read, which then arrives during the products.
+INLINE void prefetch_epilogue(PARAMETERS, Product product, u32 m, u32 n) {
+#if HAS_BIAS
+  if (THREAD_ID < TILE_N / 8 && n + 8 * THREAD_ID < OC) {
+    prefetch_line(bias + product.g * OC + n + 8 * THREAD_ID);
+  }
+#endif
+  const u32 run = LINE_BYTES / sizeof(DST_TYPE), runs = CEIL_DIV(INNER_SIZE, run);
+  const u32 count = HAS_SUM && SPLITS == 1 ? runs * PICK(TILE_N, TILE_M) : 0;
+  NO_UNROLL for (u32 number = THREAD_ID; number < count; number += THREADS) {
+    const u32 outer = number / runs, inner = number % runs * run;
+    const u32 row = m + PICK(inner, outer), column = n + PICK(outer, inner);
+    if (row < ROWS && column < OC) prefetch_line(dst + dst_offset(product.g * OC + column, row));
+  }
+}
+#endif
 
 INLINE void store_sums(PARAMETERS, const Sums* sums, Arena shared, Product product, u32 m, u32 n,
                        u32 rank, u32 split) {

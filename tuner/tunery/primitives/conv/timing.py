@@ -1,0 +1,20 @@
+"""What convolution's cost models share."""
+
+from tunery.device import Device
+
+LAUNCH_US = 2.0
+
+
+def streaming_us(device: Device, nbytes: float) -> float:
+    """The time of one kernel that moves so many bytes."""
+    return LAUNCH_US + copying_us(device, nbytes)
+
+
+def copying_us(device: Device, nbytes: float) -> float:
+    return nbytes / device.bandwidth_gbs / 1e3
+
+
+def overlapped(sharpness: float, first: float, second: float, third: float = 0.0) -> float:
+    """The longest of some times, and a little more where they are alike."""
+    total: float = (first**sharpness + second**sharpness + third**sharpness) ** (1 / sharpness)
+    return total
