@@ -48,11 +48,21 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
+def command(home: Path, *arguments: object) -> Callable[[], object]:
+    words, environment = [*TUNERY, *map(str, arguments)], os.environ | {"TUNERY_HOME": str(home)}
+    return partial(subprocess.run, words, env=environment, capture_output=True, check=True)
+
+
 def command_s(home: Path, *arguments: object) -> float:
-    command, environment = [*TUNERY, *map(str, arguments)], os.environ | {"TUNERY_HOME": str(home)}
-    run = partial(subprocess.run, command, env=environment, capture_output=True, check=True)
+    run = command(home, *arguments)
     first = seconds(run)
     return first if first > QUICK_S else median([first, seconds(run), seconds(run)])
+
+
+def first_look_up_s(home: Path) -> float:
+    """It asks this machine's drivers, and ranks every config of a convolution."""
+    homes = (home / f"empty-{each}" for each in range(3))
+    return median(seconds(command(each, "best", layers(2, 40)[-1])) for each in homes)
 
 
 def commands(home: Path, served: Served, count: int) -> Iterator[tuple[str, float]]:
@@ -63,6 +73,7 @@ def commands(home: Path, served: Served, count: int) -> Iterator[tuple[str, floa
     yield "`tunery --help`", run("--help")
     yield "`tunery best PROBLEM`, tuned", run("best", layers(1, 48)[0], here)
     yield "`tunery best PROBLEM`, not tuned", run("best", layers(2, 40)[-1], here)
+    yield "`tunery best PROBLEM`, the first on a new store", first_look_up_s(home)
     yield "`tunery problems FILE`", run("problems", tuned)
     yield "`tunery best FILE`, tuned", run("best", tuned, here)
     yield "`tunery best FILE`, not tuned", run("best", untuned, here)

@@ -16,6 +16,7 @@ from tunery.backends import NO_DEVICE
 from tunery.client.jobs import Job, JobRequest
 from tunery.errors import InputError, TuneryError
 from tunery.formats import Workload, read_workload
+from tunery.primitives import kinds, primitive
 from tunery.search.lookup import Query
 from tunery_service.chore import Chore
 from tunery_service.dispatch.keeper import Keeper
@@ -82,7 +83,10 @@ class Service:
         return self._following.failure or self._housekeeping.failure
 
     def anticipate_misses(self) -> None:
-        """After a restart, callers ask for what they asked before, and all at once."""
+        """After a restart, callers ask for what they asked before, and all at once. And the first
+        problem of a kind would wait for that kind's modules to load."""
+        for kind in kinds():
+            primitive(kind)
         with self.database.read() as connection:
             missed = misses.most_asked(connection, _MOST_ANTICIPATED)
         queries = (Query(each.problem, each.device) for each in missed)
