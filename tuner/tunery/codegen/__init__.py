@@ -94,6 +94,11 @@ def ceil_div(numerator: int, denominator: int) -> int:
     return -(-numerator // denominator)
 
 
+def power_of_two(most: int) -> int:
+    """The largest up to `most`, and at least 1."""
+    return 1 << max(most, 1).bit_length() - 1
+
+
 def _sub_group(device: Device, texts: Sequence[object]) -> int:
     """Intel's compilers have several widths. A kernel that doesn't care is left the one that its
     registers allow."""

@@ -21,6 +21,13 @@ def offset_of(layout: Layout, indices: Sequence[str]) -> str:
     return _sum([str(layout.offset), *terms] if layout.offset else terms)
 
 
+def is_padding(layout: Layout, indices: Sequence[str]) -> str:
+    """A condition that holds where `indices` lie outside the logical shape."""
+    extents = zip(indices, layout.shape, layout.padded_shape, strict=True)
+    beyond = [f"{index} >= {size}" for index, size, padded in extents if padded > size]
+    return f"({' || '.join(beyond) or 0})"
+
+
 def offset_along(axes: Sequence[Axis], position: str) -> str:
     """The memory offset of the `position`th element of a walk over `axes`, last axis fastest."""
     digits = _walk(axes, position)

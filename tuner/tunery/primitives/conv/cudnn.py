@@ -48,7 +48,7 @@ class Cudnn(Implementation[Conv]):
         if problem.is_integer:
             if problem.operand_types != {DataType.S8}:
                 return "cuDNN multiplies no u8"
-            if any(map(problem.attributes.quantizer, ("src_zero_point", "weights_zero_point"))):
+            if problem.has_zero_points:
                 return "cuDNN's operands have no zero points"
         if not _routes(problem):
             return "cuDNN can neither fuse these attributes nor give these channels' sums as f32"
@@ -161,8 +161,11 @@ def _ample_mib(problem: Conv, route: str) -> int:
 def _routes(problem: Conv) -> tuple[str, ...]:
     dtype, is_dense = _factor_type(problem), _is_dense(problem)
     inner = stored_as(problem, types=dict.fromkeys(problem.factors, dtype))
-    has_epilogue = problem.is_forward and bool(problem.bias or problem.attributes.changes_values)
-    if not has_epilogue and dtype in FLOATS and problem.storages[problem.result].dtype is dtype:
+    if (
+        not problem.has_epilogue
+        and dtype in FLOATS
+        and problem.storages[problem.result].dtype is dtype
+    ):
         fused = (FUSED,) * (is_dense and not cudnn_graph.is_strict_f32(inner))
         return (NCHW,) * _has_channels_first(problem) + (PLAIN, *fused)
     return (FUSED,) * cudnn_graph.can_fuse(inner) + (SEPARATE,) * (

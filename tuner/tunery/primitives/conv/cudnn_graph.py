@@ -66,11 +66,8 @@ def _is_fusable(post_op: PostOp) -> bool:
 def describe(problem: Conv, route: str) -> tuple[Graph, tuple[str, ...]]:
     """The graph and the names of its inputs."""
     shape, operands, tag = problem.geometry, problem.operands, "abx" if route == NCHW else "axb"
-    shapes = {
-        **shape.shapes,
-        "weights": (shape.groups * shape.oc, shape.ic, *shape.weights_shape[-len(shape.windows) :]),
-    }
-    builder = _Builder(len(shape.dst_shape), tag)
+    shapes, windows = shape.library_shapes, shape.library_windows
+    builder = _Builder(2 + len(windows), tag)
     # The front end's backward for data takes the gradient first.
     for name in problem.factors[:: -1 if problem.is_backward_data else 1]:
         builder.tensor(operands[name].name, shapes[name], operands[name].dtype)
@@ -78,7 +75,6 @@ def describe(problem: Conv, route: str) -> tuple[Graph, tuple[str, ...]]:
         _fuse(builder, problem)
     if route in (FUSED, SEPARATE) and not builder.operations() and not is_strict_f32(problem):
         builder("identity", _Step(0))  # only a graph of several operations gets fusion engines
-    windows = (Window(),) * (len(shape.windows) == 1) + shape.windows
     output_type = DataType.F32 if route == SEPARATE else operands[problem.result].dtype
     graph = Graph(
         _OPERATIONS[problem.result],
@@ -112,6 +108,8 @@ class _Builder:
         self._steps: list[tuple[str, tuple[_Value, ...]]] = []
 
     def tensor(self, name: str, shape: Sequence[int], dtype: DataType) -> str:
+        """A post-op's operand in 1D gains a height, as the images have."""
+        shape = (*shape[:2], *[1] * (self._rank - len(shape)), *shape[2:])
         self.inputs[name] = _operand(shape, dtype, self._tag)
         return name
 
@@ -177,9 +175,7 @@ def _fuse_post_op(apply: _Builder, problem: Conv, post_op: PostOp, value: _Step)
 
 
 def _operand(shape: Sequence[int], dtype: DataType, tag: str, by_value: bool = False) -> Operand:
-    """cuDNN has no 1D convolution, so such a tensor gains a height of 1."""
-    shape = (*shape[:2], *[1] * (len(shape) == 3), *shape[2:])
-    return Operand(shape, Layout.from_tag(tag, shape).strides or (), dtype.value, by_value)
+    return Operand(tuple(shape), Layout.from_tag(tag, shape).strides or (), dtype.value, by_value)
 
 
 def _excluded_notes(problem: Conv) -> list[str]:

@@ -1,7 +1,7 @@
 """A convolution's sizes, and the descriptor that spells them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 from typing import Self
@@ -132,6 +132,18 @@ class Geometry:
     @property
     def shapes(self) -> Mapping[str, tuple[int, ...]]:
         return {"src": self.src_shape, "weights": self.weights_shape, "dst": self.dst_shape}
+
+    @property
+    def library_windows(self) -> tuple[Window, ...]:
+        """Vendors' libraries have no 1D convolution, so such a problem gains a height of 1."""
+        return self.dhw[-max(2, len(self.windows)) :]
+
+    @property
+    def library_shapes(self) -> Mapping[str, tuple[int, ...]]:
+        """With those axes, and with the groups among the weights' output channels."""
+        shapes = replace(self, windows=self.library_windows).shapes
+        kernel = (each.kernel for each in self.library_windows)
+        return {**shapes, "weights": (self.groups * self.oc, self.ic, *kernel)}
 
     @cached_property
     def taps(self) -> int:

@@ -7,7 +7,7 @@ from math import gcd
 from pathlib import Path
 from typing import NamedTuple
 
-from tunery.codegen import ceil_div, launch
+from tunery.codegen import ceil_div, launch, nvidia
 from tunery.device import Device
 from tunery.plan import Plan
 from tunery.primitives.conv import matrices, reductions, source, timing
@@ -19,7 +19,6 @@ from tunery.primitives.implementation import Implementation
 from tunery.records import Config
 
 _WIDEST_LOAD = 4
-_MOST_STATIC_BYTES = 48 * 1024  # CUDA's limit for a shared array of fixed size
 _TILES = (8, 16, 32, 64, 128, 256)
 _ITEMS = ((4, 4), (8, 4), (4, 8), (8, 8), (16, 8))
 _GROUPS_A_UNIT = (1, 2, 3, 4, 6, 8, 12)  # that a split reduction aims for
@@ -88,8 +87,8 @@ class ImplicitGemm(Implementation[Conv]):
         sums = tiling.item_m * tiling.item_n
         instructions = tiling.tile_k * (sums + (tiling.item_m + tiling.item_n) / 2)
         instructions += 75 + tiling.loads * (4 + 12 / vec)
-        registers = min(255, int(1.5 * sums + 3 * tiling.loads + 20))
-        rounds = ceil_div(groups, max(1, 2**16 // (registers * tiling.threads)))
+        registers = min(nvidia.MOST_REGISTERS, int(1.5 * sums + 3 * tiling.loads + 20))
+        rounds = ceil_div(groups, max(1, nvidia.REGISTER_FILE // (registers * tiling.threads)))
         # Each round of resident groups stalls for as long as 70 more work items would take.
         lanes = groups * tiling.threads + 70 * rounds
         lanes = lanes if device.is_gpu else 10 * groups * tiling.threads
@@ -104,6 +103,10 @@ class ImplicitGemm(Implementation[Conv]):
         time_us = steps * self.step_us(device, tiling, load.vec, groups) * load.slowness
         time_us = max(timing.LAUNCH_US + time_us, load.memory_us) + load.others_us
         return time_us + (load.combining.expected_us(splits) if splits > 1 else 0)
+
+    def transferable(self, config: Config) -> Config:
+        """How far to split a sum follows from the problem's size."""
+        return {name: value for name, value in config.items() if name != "splits"}
 
     def plan(self, problem: Conv, device: Device, config: Config) -> Plan:
         staging, shape = channels_last_staging(problem, device), Matrices.of(problem)
@@ -168,7 +171,7 @@ def _fitting(device: Device) -> list[tuple[Tiling, bool]]:
         if fewest <= each.threads <= most
         and each.tile_m >= 2 * each.item_m
         and each.tile_n >= each.item_n
-        and each.shared_bytes <= min(device.shared_bytes, _MOST_STATIC_BYTES)
+        and each.shared_bytes <= min(device.shared_bytes, nvidia.MOST_STATIC_BYTES)
         and each.loads <= (40 if device.is_gpu else 64)
         and each.item_m * each.item_n <= _most_sums(device)
     ]

@@ -17,7 +17,6 @@ from tunery.dtypes import DataType
 from tunery.layout import Layout
 from tunery.plan import Plan, Scratch
 from tunery.primitives.conv import reductions, timing
-from tunery.primitives.conv.geometry import Window
 from tunery.primitives.conv.problem import Conv
 from tunery.primitives.conv.staging import Staging, stored_as
 from tunery.primitives.implementation import Implementation
@@ -53,7 +52,7 @@ class Miopen(Implementation[Conv]):
         if problem.is_integer:
             if problem.operand_types != {DataType.S8}:
                 return "MIOpen multiplies no u8"
-            if any(map(problem.attributes.quantizer, ("src_zero_point", "weights_zero_point"))):
+            if problem.has_zero_points:
                 return "MIOpen's operands have no zero points"
         return None
 
@@ -89,8 +88,7 @@ class Miopen(Implementation[Conv]):
             finish = Plan(scratch=(Scratch("sums", 4 * reductions.partial_layout(inner).span),))
             finish += reductions.combine(inner, device, "sums", 1, types[2])
         workspace = Scratch("workspace", int(config["workspace_mib"]) * _MIB)
-        # MIOpen has no 1D convolution, so such a problem gains a height of 1.
-        windows = (Window(),) * (len(shape.windows) == 1) + shape.windows
+        windows = shape.library_windows
         request = miopen.Convolution(
             direction,
             [
@@ -114,9 +112,8 @@ class Miopen(Implementation[Conv]):
 
 def _stores_result(problem: Conv) -> bool:
     """Whether MIOpen writes the finished result. It has one type for all three tensors."""
-    has_epilogue = problem.is_forward and (problem.bias or problem.attributes.changes_values)
     has_one_type = problem.operand_types == {problem.storages[problem.result].dtype}
-    return has_one_type and not (has_epilogue or problem.is_integer)
+    return has_one_type and not (problem.has_epilogue or problem.is_integer)
 
 
 @lru_cache(maxsize=256)
@@ -130,9 +127,5 @@ def _staging(problem: Conv, device: Device, layout: str) -> Staging:
 
 
 def _operand(problem: Conv, name: str, dtype: DataType, tag: str) -> miopen.Operand:
-    shape = problem.geometry
-    sizes = shape.shapes[name]
-    if name == "weights":
-        sizes = (shape.groups * shape.oc, shape.ic, *sizes[-len(shape.windows) :])
-    sizes = (*sizes[:2], *[1] * (len(sizes) == 3), *sizes[2:])
+    sizes = problem.geometry.library_shapes[name]
     return miopen.Operand(dtype.value, sizes, Layout.from_tag(tag, sizes).strides or ())

@@ -248,6 +248,15 @@ class Conv(Problem):
         return self.src.dtype.is_integer
 
     @property
+    def has_zero_points(self) -> bool:
+        """On a factor."""
+        return any(map(self.attributes.quantizer, ("src_zero_point", "weights_zero_point")))
+
+    @property
+    def has_epilogue(self) -> bool:
+        return self.is_forward and bool(self.bias or self.attributes.changes_values)
+
+    @property
     def allows_tf32(self) -> bool:
         return self.attributes.fpmath != "strict"
 

@@ -5,7 +5,7 @@ from functools import lru_cache
 from math import gcd, prod
 from typing import NamedTuple
 
-from tunery.codegen import Constants, Parameter, ceil_div, launch, reads, writes
+from tunery.codegen import Constants, Parameter, ceil_div, launch, power_of_two, reads, writes
 from tunery.codegen.indexing import index_along, index_type, offset_of
 from tunery.device import Device
 from tunery.dtypes import DataType
@@ -18,6 +18,7 @@ from tunery.primitives.problem import Role, Tensor
 
 _ITEMS_A_UNIT = 1024  # that keep a GPU's memory busy
 _ROWS_AN_ITEM = 8
+_FEW_ROWS = 4096  # one work-group sums so many sooner than a second kernel could start
 _MOST_PARTIAL_BYTES = 2**28
 
 
@@ -93,7 +94,7 @@ def combine(
     vec = source.result_vector(problem, 8 if splits == 1 and result.dtype.size < 4 else 4)
     threads = _threads(device)
     busy = _ITEMS_A_UNIT * device.compute_units * vec // elements if device.is_gpu else 1
-    lanes = _power_of_two(min(busy, splits // 4, threads // 8))
+    lanes = power_of_two(min(busy, splits // 4, threads // 8))
     indices = [index_along(layout.moving_axes, "at", dim) for dim in range(len(layout.shape))]
     constants = {
         **source.constants(problem),
@@ -142,6 +143,8 @@ def _bias_chunks(problem: Conv, device: Device) -> int:
     if not (problem.is_backward_weights and problem.bias):
         return 0
     rows, columns = problem.geometry.output_points, problem.geometry.dst_shape[1]
+    if device.is_gpu and rows <= _FEW_ROWS:
+        return 1
     return min(4 * device.compute_units, ceil_div(rows * columns, 2**15), ceil_div(rows, 16))
 
 
@@ -156,7 +159,7 @@ def column_sums(device: Device, matrix: Tensor, target: Tensor, chunks: int) -> 
         indices = [index_along(walk, "row", dim) for dim in range(len(layout.shape))]
         vec, offset = 1, offset_of(layout, [indices[0], "column", *indices[2:]])
     widest = threads * _ROWS_AN_ITEM * chunks // rows if chunks == 1 else 32
-    width = _power_of_two(min(2 * columns // vec - 1, max(widest, 2), threads))
+    width = power_of_two(min(2 * columns // vec - 1, max(widest, 2), threads))
     constants: Constants = {
         "INDEX": index_type(layout.span, target.layout.span),
         "SOURCE_TYPE": matrix.dtype,
@@ -181,7 +184,3 @@ def column_sums(device: Device, matrix: Tensor, target: Tensor, chunks: int) -> 
 
 def _threads(device: Device) -> int:
     return min(256 if device.is_gpu else 16, device.max_threads)
-
-
-def _power_of_two(most: int) -> int:
-    return 1 << max(most, 1).bit_length() - 1

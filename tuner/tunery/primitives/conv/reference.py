@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from math import gcd, prod
 
-from tunery.codegen import ceil_div, launch
+from tunery.codegen import ceil_div, launch, power_of_two
 from tunery.device import Device
 from tunery.plan import Plan
 from tunery.primitives.conv import source
@@ -37,7 +37,7 @@ class Reference(Implementation[Conv]):
             places = prod(min(each.kernel, each.output) for each in shape.windows)
         threads = min(256 if device.is_gpu else 16, device.max_threads)
         wanted = min(places, threads, _ITEMS_A_UNIT * device.compute_units // elements)
-        lanes = 1 << max(wanted if device.is_gpu else min(wanted, 2), 1).bit_length() - 1
+        lanes = power_of_two(wanted if device.is_gpu else min(wanted, 2))
         size = problem.weights.dtype.size
         vec = gcd(16 // size, shape.ic) if problem.is_channels_last("weights") else 1
         constants = {

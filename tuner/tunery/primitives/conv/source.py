@@ -6,7 +6,7 @@ from math import gcd
 from pathlib import Path
 
 from tunery.codegen import Constants, Parameter, post_ops, reads, writes
-from tunery.codegen.indexing import index_along, index_type, offset_along, offset_of
+from tunery.codegen.indexing import index_along, index_type, is_padding, offset_along, offset_of
 from tunery.layout import merge_axes
 from tunery.primitives.conv.geometry import AXES
 from tunery.primitives.conv.problem import Conv
@@ -101,15 +101,13 @@ def result_walk(problem: Conv, vec: int = 1) -> Constants:
     axes = layout.moving_axes
     indices = [index_along(axes, "at", dim) for dim in range(len(layout.shape))]
     present = dict(zip(_present(problem, problem.result, names), indices, strict=True))
-    extents = zip(indices, layout.shape, layout.padded_shape, strict=True)
-    beyond = [f"{index} >= {size}" for index, size, padded in extents if padded > size]
     return {
         "RESULT": problem.result,
         "RESULT_TYPE": dtype,
         "RESULT_VEC": vec,
         "RESULT_BYTES": vec * dtype.size,
         "RESULT_OFFSET(at)": offset_along(merge_axes(axes), "at"),
-        "RESULT_IS_PADDING(at)": f"({' || '.join(beyond) or 0})",
+        "RESULT_IS_PADDING(at)": is_padding(layout, indices),
         **{f"RESULT_{name.upper()}(at)": present.get(name, 0) for name in names},
     }
 

@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from math import log
 from typing import NamedTuple
 
+from tunery.codegen.nvidia import MOST_REGISTERS, REGISTER_FILE, WARP
 from tunery.device import Device
 from tunery.primitives.conv.problem import Conv
 from tunery.primitives.conv.timing import overlapped
-
-REGISTER_FILE = 65536
 
 
 class MatrixTile(NamedTuple):
@@ -104,7 +103,9 @@ class DirectWork(NamedTuple):
         moving = 0.54 * total.words + 0.37 * (total.lines + 2 * self.once.lines)
         cycles = overlapped(2, 0.32 * total.instructions, moving)
         busy_us = self.groups * self.warps * cycles / self.megahertz
-        fitting = REGISTER_FILE // (32 * self.warps * min(max(self.registers, 32), 255))
+        fitting = REGISTER_FILE // (
+            WARP * self.warps * min(max(self.registers, 32), MOST_REGISTERS)
+        )
         waves = self.groups / min(max(1, fitting), self.groups)
         waits_us = 0.35 * self.turns + 0.1 * self.passes + 0.002 * self.staged
         thread_us = waits_us + 2.3 * total.instructions / self.megahertz

@@ -7,9 +7,9 @@ from itertools import product
 from math import gcd
 
 from tunery.codegen import ceil_div
+from tunery.codegen.nvidia import REGISTER_FILE
 from tunery.device import Device
 from tunery.primitives.conv.configs import fields
-from tunery.primitives.conv.narrow import cost
 from tunery.primitives.conv.narrow.base import Narrow
 from tunery.primitives.conv.narrow.direct_design import DirectDesign
 from tunery.primitives.conv.narrow.sweep import images, sweeps
@@ -153,13 +153,13 @@ def _gradient_designs(tiling: Tiling, device: Device) -> Iterator[DirectDesign]:
     is_planar = tiling.images[1].is_planar
     jobs, registers = tiling.vectors * tiling.steps, tiling.registers
     for lanes, threads in product(_lanes(tiling, jobs), (128, 256)):
-        most = cost.REGISTER_FILE // (threads * registers)
+        most = REGISTER_FILE // (threads * registers)
         for resident in {min(most, 1024 // threads), min(most, 512 // threads), 256 // threads}:
             yield DirectDesign(tiling, device, threads // lanes * lanes, lanes, resident)
     # A lone walker for each slab, if it has few turns.
     lanes = min(jobs, 1 if is_planar else max(2, 16 // tiling.vec))
     for threads in (256, 512):
-        if tiling.tiles * lanes <= 16 * threads and threads * registers <= cost.REGISTER_FILE:
+        if tiling.tiles * lanes <= 16 * threads and threads * registers <= REGISTER_FILE:
             yield DirectDesign(tiling, device, threads // lanes * lanes, lanes, 0)
 
 

@@ -5,6 +5,7 @@ from math import gcd, prod
 from typing import NamedTuple
 
 from tunery.codegen import Constants, ceil_div
+from tunery.codegen.nvidia import MOST_STATIC_BYTES, REGISTER_FILE, WARP
 from tunery.device import Device
 from tunery.plan import Plan
 from tunery.primitives.conv.narrow import cost
@@ -15,8 +16,6 @@ from tunery.primitives.conv.problem import Conv
 from tunery.primitives.conv.timing import copying_us
 from tunery.records import Config
 
-_STATIC_SHARED_BYTES = 48 * 1024
-_WARP = 32
 _LINE_BYTES = 128
 
 
@@ -67,7 +66,7 @@ class DirectDesign(NamedTuple):
         if not self.lanes or self.is_gradient:
             return channels
         each = 4 * tiling.problem.geometry.taps * (self.lanes * tiling.vec + run)
-        most = min(channels, min(_STATIC_SHARED_BYTES, self.device.shared_bytes) // each)
+        most = min(channels, min(MOST_STATIC_BYTES, self.device.shared_bytes) // each)
         depths = range(most - most % tiling.step, 0, -tiling.step)
         return next((each for each in depths if channels % each == 0), 0)
 
@@ -112,7 +111,7 @@ class DirectDesign(NamedTuple):
             scatter=0.0 if is_whole else cost.scatter(run_bytes),
             overlap=tiling.overlap,
             groups=ceil_div(self.groups, device.compute_units),
-            warps=ceil_div(self.threads, _WARP),
+            warps=ceil_div(self.threads, WARP),
             registers=tiling.staged_registers if self.is_staged else tiling.registers,
             turns=turns,
             turn=turn,
@@ -128,11 +127,11 @@ class DirectDesign(NamedTuple):
         """How many tiles a warp has, and how many lanes for each."""
         tiling = self.tiling
         if not tiling.images[1].is_planar:
-            lanes = min(_WARP, self.lanes or tiling.vectors)
-            return _WARP / lanes, lanes
+            lanes = min(WARP, self.lanes or tiling.vectors)
+            return WARP / lanes, lanes
         in_image = tiling.tiles // tiling.problem.geometry.minibatch
-        teams = min(_WARP, self.threads // self.lanes if self.lanes else in_image)
-        return teams, _WARP / teams
+        teams = min(WARP, self.threads // self.lanes if self.lanes else in_image)
+        return teams, WARP / teams
 
     def _reading_weights(self, lanes: float) -> cost.Effort:
         tiling, run = self.tiling, self.weights_run
@@ -154,7 +153,7 @@ class DirectDesign(NamedTuple):
 
     def _gradient_constants(self) -> Constants:
         tiling, resident = self.tiling, max(1, self.resident)
-        room = min(_STATIC_SHARED_BYTES, self.device.shared_bytes // resident)
+        room = min(MOST_STATIC_BYTES, self.device.shared_bytes // resident)
         sums = tiling.weights + tiling.vec * bool(tiling.problem.bias)
         batches = ceil_div(sums, max(1, room // (4 * (self.threads + 1))))
         batch = ceil_div(sums, batches)
@@ -168,7 +167,7 @@ class DirectDesign(NamedTuple):
         # Told that there are registers to spare, a compiler starts more of a tile's loads at once.
         resident = ceil_div(self.groups, self.device.compute_units)
         registers = max(64, self.tiling.registers)
-        if resident * ceil_div(self.threads, _WARP) * _WARP * registers <= cost.REGISTER_FILE:
+        if resident * ceil_div(self.threads, WARP) * WARP * registers <= REGISTER_FILE:
             constants["RESIDENT_GROUPS"] = resident
         return constants
 

@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from itertools import product
 from math import gcd, prod
 
-from tunery.codegen import ceil_div
+from tunery.codegen import ceil_div, nvidia
 from tunery.device import Device
 from tunery.dtypes import DataType
 from tunery.primitives.conv.configs import fields
-from tunery.primitives.conv.narrow import cost
 from tunery.primitives.conv.narrow.base import Narrow
 from tunery.primitives.conv.narrow.blocks import COLUMN, Blocks, Share
-from tunery.primitives.conv.narrow.matrix_design import POSITIONS_AT_ONCE, WARP, Crew, MatrixDesign
+from tunery.primitives.conv.narrow.matrix_design import POSITIONS_AT_ONCE, Crew, MatrixDesign
 from tunery.primitives.conv.narrow.patch import Tile
 from tunery.primitives.conv.problem import Conv
 from tunery.primitives.conv.staging import stored_as
@@ -19,14 +18,11 @@ from tunery.records import Config
 
 _FEW_CHANNELS = 4
 _LARGEST = {DataType.S8: 128, DataType.U8: 255}
-_MOST_REGISTERS = 255
 _SHORTEST_ROW_BYTES = 24
 _MOST_WARPS = 16
 _WARP_CHANNELS = (32, 24, 16, 8)
 _FEW_TILES = 16  # with more, a lone walker takes longer than a second kernel
 _RESIDENT = (1, 2, 3, 4, 6, 8)
-_RESERVED_SHARED_BYTES = 1024  # the driver's, for each block
-_SCHEDULERS = 4  # each has a quarter of the registers
 # Of the best tile's share of useful cells.
 _LEAST_FILL = 0.85
 
@@ -42,7 +38,7 @@ class _Matrix(Narrow):
         if problem.is_backward_data and problem.geometry.dhw[0].stride > 1:
             return "backward for data, it takes no stride in depth"
         if problem.is_integer:
-            if any(map(problem.attributes.quantizer, ("src_zero_point", "weights_zero_point"))):
+            if problem.has_zero_points:
                 return "it takes no zero points on operands"
             largest = _LARGEST[problem.src.dtype] * _LARGEST[problem.weights.dtype]
             if problem.terms * largest > 2**24:
@@ -70,7 +66,7 @@ class _Matrix(Narrow):
             if gcd(slab, blocks.divided) % channels:
                 continue
             needed = Share.of(blocks, channels).registers(blocks, tile.rows)
-            for teams in _teams(tile, slab // channels) if needed <= _MOST_REGISTERS else ():
+            for teams in _teams(tile, slab // channels) if needed <= nvidia.MOST_REGISTERS else ():
                 yield from _walks(Crew.of(blocks, device, tile, slab, channels, teams), needed)
 
     def design(self, problem: Conv, device: Device, config: Config) -> MatrixDesign:
@@ -160,12 +156,10 @@ def _teams(tile: Tile, team_warps: int) -> list[int]:
 def _walks(crew: Crew, needed_registers: int) -> Iterator[MatrixDesign]:
     """With as many work-groups as a multiprocessor holds and has work for, or somewhat fewer."""
     device = crew.device
-    room = device.shared_bytes + _RESERVED_SHARED_BYTES
-    warps = cost.REGISTER_FILE // _SCHEDULERS // (WARP * ceil_div(needed_registers, 8) * 8)
     busy = ceil_div(crew.tiles * crew.slabs, device.compute_units)
-    limit = min(_SCHEDULERS * warps // crew.warps, busy, _RESIDENT[-1])
+    limit = min(nvidia.resident_by_registers(crew.warps, needed_registers), busy, _RESIDENT[-1])
     for stages in (2, 3):
-        most = min(limit, room // (crew.shared_bytes(stages) + _RESERVED_SHARED_BYTES))
+        most = min(limit, nvidia.resident_by_memory(device, crew.shared_bytes(stages)))
         if crew.blocks.problem.is_backward_weights:
             # Fewer walkers leave fewer parts of a gradient to add.
             is_short = most and crew.walkers(1) > 1 and crew.tiles <= _FEW_TILES

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tunery import codegen
 from tunery.codegen import Constants, ceil_div
+from tunery.codegen.nvidia import WARP
 from tunery.device import Device
 from tunery.plan import Plan
 from tunery.primitives.conv import source
@@ -18,7 +19,6 @@ from tunery.primitives.conv.narrow.sweep import initializer
 from tunery.primitives.conv.timing import copying_us
 from tunery.records import Config
 
-WARP = 32
 POSITIONS_AT_ONCE = 16
 
 _MATRIX_HEADER = Path(codegen.__file__).with_name("matrix.h")

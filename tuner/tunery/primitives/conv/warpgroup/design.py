@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
 
-from tunery.codegen import ceil_div
+from tunery.codegen import ceil_div, nvidia
 from tunery.primitives.conv import reductions
 from tunery.primitives.conv.warpgroup.work import ACROSS, ALONG, ROW_BYTES, TURNED, Work
 
@@ -14,10 +14,7 @@ _COLUMNS = (16, 32, 48, 64, 80, 96, 128, 160, 192, 224, 256)
 _COLUMNS_AT_ONCE = {ALONG: 16, ACROSS: 64, TURNED: 32}
 _STAGES = (2, 3, 4, 6, 8)
 _CLUSTERS = (1, 2, 4, 8)
-_MOST_REGISTERS = 255
 _MOST_RESIDENT = 6
-_UNIT_REGISTERS = 2**16
-_RESERVED_SHARED_BYTES = 1024  # the driver's, for each work-group
 
 
 class Design(NamedTuple):
@@ -40,9 +37,10 @@ class Tile(NamedTuple):
     rows: int
     columns: int
     warpgroups: int
-    number: int
+    number: int  # of such tiles in the result
     copies: int  # by one thread, in each step
     registers: int
+    most_resident: int
     stage_bytes: int
     sums_bytes: int
 
@@ -55,12 +53,16 @@ class Tile(NamedTuple):
         )
         places = {ALONG: 3 * a, ACROSS: 0, TURNED: 8}[work.orders[0]]
         places += 3 * columns // 32 + 8 if work.orders[1] == TURNED else b
+        registers = 36 + places + rows * columns // threads * (1 + (work.pieces > 1))
         spare = 4 * columns if work.result_plane else 8 * rows
         return Tile(
             *(work, rows, columns, warpgroups),
             number=work.matrices.tiles(rows, columns),
             copies=a + b,
-            registers=36 + places + rows * columns // threads * (1 + (work.pieces > 1)),
+            registers=registers,
+            most_resident=min(
+                nvidia.resident_by_registers(4 * warpgroups, registers), _MOST_RESIDENT
+            ),
             stage_bytes=work.pieces * (rows + columns) * ROW_BYTES,
             sums_bytes=4 * (rows * columns + spare),
         )
@@ -72,10 +74,8 @@ class Tile(NamedTuple):
 
     def resident(self, stages: int, sharers: int) -> int:
         """How many work-groups fit a compute unit."""
-        room = self.work.device.shared_bytes + _RESERVED_SHARED_BYTES
-        by_memory = room // (self.shared_bytes(stages, sharers) + _RESERVED_SHARED_BYTES)
-        registers = ceil_div(self.registers, 8) * 8 * WARPGROUP * self.warpgroups
-        return min(by_memory, _UNIT_REGISTERS // registers, _MOST_RESIDENT)
+        by_memory = nvidia.resident_by_memory(self.work.device, self.shared_bytes(stages, sharers))
+        return min(by_memory, self.most_resident)
 
 
 def lag(work: Work, stages: int) -> int:
@@ -87,7 +87,7 @@ def tiles(work: Work) -> Iterator[Tile]:
     for (rows, warpgroups), columns in product(_ROWS, _columns(work)):
         if rows == 64 or rows < 1.5 * work.matrices.rows:
             tile = Tile.of(work, rows, columns, warpgroups)
-            if tile.registers <= _MOST_REGISTERS:
+            if tile.registers <= nvidia.MOST_REGISTERS:
                 yield tile
 
 

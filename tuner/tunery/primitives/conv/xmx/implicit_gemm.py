@@ -28,7 +28,7 @@ class XmxImplicitGemm(ImplicitGemm):
             {DataType.F16},
         ):
             return "it multiplies bf16 by bf16, f16 by f16, or 8-bit integers"
-        if any(map(problem.attributes.quantizer, ("src_zero_point", "weights_zero_point"))):
+        if problem.has_zero_points:
             return "less their zero points, the factors would not fit 8 bits"
         return super().refusal(problem, device)
 
