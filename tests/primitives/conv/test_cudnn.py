@@ -6,7 +6,7 @@ import pytest
 
 from tests.primitives.conv.cases import assert_implementation, random_inputs
 from tunery.backends.executor import Executable
-from tunery.backends.recorded import RECORDED
+from tunery.backends.recorded import recorded_device
 from tunery.errors import DeviceError
 from tunery.plan import LibraryCall
 from tunery.primitives import parse_problem
@@ -16,7 +16,7 @@ from tunery.primitives.conv.cudnn import Cudnn
 from tunery.records import Candidate
 from tunery.search.choices import Choices, Selection
 
-H100 = next(each for each in RECORDED if each.name == "nvidia-sm-90/cuda")
+H100 = recorded_device("nvidia-sm_90/cuda")
 SHAPE = "mb4ic32oc64ih14kh3ph1"
 FUSED = (
     "--attr-post-ops=sum:0.5+relu:0.1",

@@ -77,10 +77,21 @@ def test_a_lone_short_tile_compiles(text):
         assert "error" not in compile_offline(H100, kernel)
 
 
+def buffers_of(text):
+    problem = parse_problem(text)
+    plan = GEMM.plan(problem, H100, GEMM.adapt(problem, H100, {"splits": 1}))
+    return {each.name for each in plan.scratch}
+
+
 @pytest.mark.parametrize("direction", ["FWD_B", "BWD_D", "BWD_W"])
-def test_a_1x1_layer_takes_nchw_as_it_lies(direction):
-    problem = parse_problem(f"--dir={direction} --dt=f16 --stag=abx --dtag=abx ic64oc32ih8kh1")
-    assert len(GEMM.plan(problem, H100, next(iter(GEMM.configs(problem, H100)))).steps) == 1
+@pytest.mark.parametrize("types", ["--dt=f16", "--attr-fpmath=tf32"])
+def test_a_1x1_layer_takes_nchw_as_it_lies(direction, types):
+    assert not buffers_of(f"--dir={direction} {types} --stag=abx --dtag=abx ic64oc32ih8kh1")
+
+
+def test_odd_channels_are_padded_only_where_a_copy_needs_it():
+    assert not buffers_of("--dir=BWD_W --attr-fpmath=tf32 ic67oc35ih8kh3")
+    assert buffers_of("--dir=BWD_D --dt=f16 ic67oc32ih8kh3") == {"staged_weights"}
 
 
 @pytest.mark.parametrize(

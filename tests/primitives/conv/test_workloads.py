@@ -7,7 +7,7 @@ import pytest
 
 from tests.contract import sampled_plans
 from tunery.backends.executor import Executable
-from tunery.backends.recorded import RECORDED
+from tunery.backends.recorded import recorded_device
 from tunery.formats import read_workload
 from tunery.measure.instruments import Instruments
 from tunery.measure.verifier import Verifier
@@ -19,7 +19,7 @@ EDGE_CASES = (
     *("shapes_regression_padding", "shapes_tails"),
 )
 SAMPLES = int(os.environ.get("TUNERY_TEST_SAMPLES", "1"))
-H100 = next(each for each in RECORDED if each.name == "nvidia-sm-90/cuda")
+H100 = recorded_device("nvidia-sm_90/cuda")
 
 
 def read(shared_data, name, **options):

@@ -64,9 +64,12 @@ INLINE u32 element_at(u32 start, u32 line, u32 k, const bool is_along_k) {
   return swizzled(plain / ROW_BYTES, plain % ROW_BYTES);
 }
 
+// Of an f32, the instruction reads the 19 bits of a tf32.
+#define MULTIPLIED(value) (ELEMENT_BYTES == 4 ? bits_float(float_bits(value) & ~0x1fffu) : (value))
+#define STORED(X, start, line, k)                                                                  \
+  *SHARED_AT(X##_TYPE, shared, element_at(start, line, k, HAS_LINES_AS_ROWS(X)))
 #define ELEMENT(X, start, line, k)                                                                 \
-  (Number) TO_FLOAT(                                                                               \
-      X##_TYPE, *SHARED_AT(X##_TYPE, shared, element_at(start, line, k, HAS_LINES_AS_ROWS(X))))
+  (Number) MULTIPLIED(TO_FLOAT(X##_TYPE, STORED(X, start, line, k)))
 
 static __attribute__((noinline)) void start_product(Number* sums, Arena shared, u32 a, u32 b,
                                                     const bool adds) {
