@@ -40,6 +40,7 @@ class Server:
         # Full collections would walk the whole index, and a thread that works out a miss would
         # hold the interpreter for 5 ms at a time. Either shows in the slowest look-ups.
         gc.freeze()
+        gc.set_threshold(50_000)
         sys.setswitchinterval(0.0005)
         # Uvicorn raises again the signal that stopped it, which would skip the clean-up below.
         for number in (signal.SIGINT, signal.SIGTERM):

@@ -7,6 +7,7 @@ import sqlite3
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -141,7 +142,7 @@ def take_turn(connection: sql.Connection) -> None:
 
 
 def to_json(value: object) -> str:
-    return json.dumps(value, separators=(",", ":"), default=_fields)
+    return _ENCODER.encode(value)
 
 
 def digest_of(*parts: object) -> str:
@@ -155,7 +156,15 @@ def storable(text: str) -> str:
 
 def _fields(value: Any) -> dict[str, Any]:
     """Of a dataclass. `dataclasses.asdict` would copy each of them first."""
-    return {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
+    return {name: getattr(value, name) for name in _field_names(value.__class__)}
+
+
+@cache
+def _field_names(kind: type) -> tuple[str, ...]:
+    return tuple(each.name for each in dataclasses.fields(kind))
+
+
+_ENCODER = json.JSONEncoder(separators=(",", ":"), default=_fields)
 
 
 def _parse(text: str | None) -> sql.URL:

@@ -28,6 +28,9 @@ _DEVICE, _RESULT = TypeAdapter(Device), TypeAdapter(Result)
 _TRIAL, _TRIALS = TypeAdapter(Trial), TypeAdapter(list[Trial])
 _WORD = re.compile(r'[!"$-~]{1,200}')  # what a lookup table can hold: no space, and no #
 _LONGEST_TIME = 1e15  # the index keeps times as f32
+# A commit rewrites most pages of the indexes, however few results it has. A batch's problems
+# must stay in the parser's cache, though, and other writers wait for it.
+_BATCH = 3000
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ def import_snapshot(database: Database, path: Path) -> Imported:
                 raise InputError("the snapshot is damaged: SQLite finds its pages inconsistent")
             described = snapshot.execute("SELECT id, description FROM devices").fetchall()
             devices = {number: _device(text) for number, text in described}
-            for batch in batches(_records(snapshot, devices, counts)):
+            for batch in batches(_records(snapshot, devices, counts), _BATCH):
                 with database.write() as connection:
                     for number in {each.device_id for each in batch}:
                         own = [each for each in batch if each.device_id == number]
@@ -105,7 +108,8 @@ def _records(
             counts["skipped"] += 1
             continue
         # No code is named, so each plan is rendered here before it is believed.
-        result = replace(result, problem=text, match=Match.EXACT)
+        if (result.problem, result.match) != (text, Match.EXACT):
+            result = replace(result, problem=text, match=Match.EXACT)
         yield Record(result, number, "", searched_s, fallbacks, min(tuned_at, time.time()))
 
 

@@ -45,10 +45,10 @@ class Version:
     is_replaced: bool
 
 
-def batches(items: Sequence[T] | Iterator[T]) -> Iterator[list[T]]:
-    """Few enough for the parameters of one statement."""
+def batches(items: Sequence[T] | Iterator[T], size: int = _BATCH) -> Iterator[list[T]]:
+    """By default, few enough for the parameters of one statement."""
     remaining = iter(items)
-    while batch := list(islice(remaining, _BATCH)):
+    while batch := list(islice(remaining, size)):
         yield batch
 
 
