@@ -9,5 +9,5 @@ PRUNED_DAYS = 36_500
 PAGE = 500
 # A key is indexed, and PostgreSQL's index entries stop at 2,704 bytes.
 KEY_CHARACTERS = 2000
-# Tuning holds this many sets of a problem's tensors at once.
+# Tuning holds this many sets of a problem's tensors at once, and one more of a deterministic one.
 TENSOR_COPIES = 4

@@ -49,6 +49,11 @@ class Device:
         return self.architecture != "cpu"
 
     @property
+    def is_unknown(self) -> bool:
+        """Whether nothing is known of it but its name, and perhaps its driver's."""
+        return self == Device(self.model, self.backend, driver=self.driver)
+
+    @property
     def compute_capability(self) -> int:
         """90 for sm_90, and 0 for a device that isn't NVIDIA's."""
         return int(self.architecture[3:]) if self.architecture.startswith("sm_") else 0

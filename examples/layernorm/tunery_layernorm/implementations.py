@@ -7,7 +7,7 @@ from pathlib import Path
 from tunery.codegen import Constants, ceil_div, launch, reads, takes, writes
 from tunery.device import Device
 from tunery.plan import Plan
-from tunery.primitives.implementation import Implementation
+from tunery.primitives.implementation import Implementation, ReferenceImplementation
 from tunery.records import Config
 from tunery_layernorm.problem import LayerNorm
 
@@ -39,15 +39,7 @@ class RowPerGroup(Implementation[LayerNorm]):
         return _plan(problem, device, self.name, constants, problem.rows, int(config["wg"]))
 
 
-class Reference(Implementation[LayerNorm]):
-    name = "reference"
-
-    def refusal(self, problem: LayerNorm, device: Device) -> str | None:
-        return None
-
-    def configs(self, problem: LayerNorm, device: Device) -> Iterable[Config]:
-        return [{}]
-
+class Reference(ReferenceImplementation[LayerNorm]):
     def expected_us(self, problem: LayerNorm, device: Device, config: Config) -> float:
         return 3 + 20 * problem.floor_us(device)
 

@@ -14,7 +14,7 @@ from tunery.client.explanation import Explanation, explain
 from tunery.client.plan_schema import PlannedResult, with_plan
 from tunery.client.server import MAX_QUERIES
 from tunery.device import Device
-from tunery.errors import InputError
+from tunery.formats.workload import located
 from tunery.primitives import parse_problem
 from tunery.records import Result
 from tunery.search.choices import Selection
@@ -118,10 +118,8 @@ def best_of_many(service: TheService, body: Batch) -> Response:
     """An answer for each query, in order."""
     answers = []
     for number, each in enumerate(body.queries):
-        try:
+        with located(f"body.queries.{number}"):
             answers.append(service.lookups.answer(each.query()))
-        except InputError as error:
-            raise type(error)(error.cause, error.token, f"body.queries.{number}") from None
     return Response(b'{"results":[%b]}' % b",".join(answers), media_type="application/json")
 
 

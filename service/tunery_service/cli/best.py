@@ -10,13 +10,13 @@ from pathlib import Path
 
 import click
 
-from tunery.device import Device
+from tunery.device import Device, meant_by
 from tunery.disk_cache import DiskCache
 from tunery.errors import DeviceError
 from tunery.formats import Workload
 from tunery.home import home
 from tunery_service.cli import options
-from tunery_service.cli.output import is_unknown, notice_if_unknown
+from tunery_service.cli.output import notice_if_unknown
 from tunery_service.cli.problems import takes_workload
 
 
@@ -49,9 +49,9 @@ def best(
 
     with closing(open_source(snapshot) if snapshot else open_service(server)) as source:
         wanted: Device | str | None = device
-        if isinstance(source, EmbeddedSource) and is_unknown(source.device(device)):
+        if isinstance(source, EmbeddedSource) and source.device(device).is_unknown:
             own = _own_device()
-            if own and (not device or own.answers_to(device) or own.is_like(device)):
+            if own and meant_by(device, [own]):
                 wanted = replace(own, driver=driver or own.driver)
         if isinstance(wanted, str):
             notice_if_unknown(source.device(wanted))

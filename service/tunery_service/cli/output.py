@@ -21,12 +21,8 @@ def notice(text: str) -> None:
     print(printable(text), file=sys.stderr)
 
 
-def is_unknown(device: Device) -> bool:
-    return device == Device(device.model, device.backend)
-
-
 def notice_if_unknown(device: Device) -> None:
-    if is_unknown(device):
+    if device.is_unknown:
         notice(f"note: {device.name} is not a known device, so only what any GPU offers is assumed")
 
 

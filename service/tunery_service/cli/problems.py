@@ -136,10 +136,7 @@ def _report(workload: Workload, by_name: bool) -> None:
 def problems(workload: Workload, as_json: bool) -> None:
     """List the distinct problems in the input, most used first, and what was skipped and why."""
     if as_json:
-        print_json(
-            {"problem": each.problem.text, "count": each.count, "names": each.names}
-            for each in workload.entries
-        )
+        print_json(each.fields for each in workload.entries)
     elif workload.entries:
         rows = (
             (str(each.count), each.problem.text, _some(each.names)) for each in workload.entries

@@ -65,10 +65,7 @@ def tune(
     if len(entries) > limits.PROBLEMS_A_JOB:
         raise InputError(f"a job takes {limits.PROBLEMS_A_JOB:,} distinct problems; use --top")
     request = JobRequest(
-        problems=[
-            {"problem": each.problem.text, "count": each.count, "names": each.names}
-            for each in entries
-        ],
+        problems=[each.fields for each in entries],
         devices=device,
         budget_s=budget,
         total_budget_s=total_budget,

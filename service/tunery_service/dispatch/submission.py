@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from tunery.backends import default_devices
 from tunery.client.jobs import JobRequest
-from tunery.device import Device
+from tunery.device import Device, meant_by
 from tunery.errors import DeviceError, InputError
 from tunery.fingerprint import fingerprint
 from tunery.formats import Entry, Workload
@@ -43,7 +43,7 @@ def choose_devices(names: Sequence[str], reach: Reach) -> list[Device]:
         raise DeviceError(reach.why_none)
     chosen: dict[tuple[str, str], Device] = {}
     for name in names or [""]:
-        matching = _matching(name, reach.online) or _matching(name, reach.offline)
+        matching = meant_by(name, reach.online) or meant_by(name, reach.offline)
         if not matching:
             known = ", ".join(sorted({each.name for each in (*reach.online, *reach.offline)}))
             raise InputError(f"no node has such a device; there are {known}", name)
@@ -69,7 +69,7 @@ def plan_job(
             cause = f"a problem to be tuned stops at {limits.KEY_CHARACTERS} characters"
             raise InputError(cause, entry.problem.text)
         for device in devices:
-            entry.problem.require_fit(device, limits.TENSOR_COPIES)
+            entry.problem.require_fit(device, limits.TENSOR_COPIES + entry.problem.is_deterministic)
 
     notices = [
         *workload.notices,
@@ -92,15 +92,6 @@ def plan_job(
         )
     expected_s = max(busy_s.values())
     return NewJob(items, request.priority, expected_s and reach.start_s + expected_s, notices)
-
-
-def _matching(name: str, devices: Sequence[Device]) -> list[Device]:
-    """A name is a device's, a vendor's, or whole words of a model's, such as h100/opencl."""
-    if not name:
-        return list(devices)
-    return [each for each in devices if each.answers_to(name)] or [
-        each for each in devices if each.is_like(name)
-    ]
 
 
 def _items(

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, Connection, Table, select
 
 from tunery.client.jobs import JobState
 from tunery.device import Device, LocalDevice
@@ -58,8 +58,8 @@ def worker_name(node: str, local: LocalDevice) -> str:
     return f"{node}/{local.hardware_id}"
 
 
-def is_online() -> ColumnElement[bool]:
-    return workers.c.seen_at > Now() - SILENCE_S
+def is_online(table: Table = workers) -> ColumnElement[bool]:
+    return table.c.seen_at > Now() - SILENCE_S
 
 
 def device_id(connection: Connection, device: Device) -> int:
@@ -134,13 +134,7 @@ def set_drained(connection: Connection, node: str, is_drained: bool) -> None:
 
 
 def node_statuses(connection: Connection) -> list[NodeStatus]:
-    columns = (
-        nodes.c.name,
-        nodes.c.release,
-        nodes.c.seen_at > Now() - SILENCE_S,
-        nodes.c.is_drained,
-        nodes.c.fault,
-    )
+    columns = *nodes.c["name", "release"], is_online(nodes), *nodes.c["is_drained", "fault"]
     return [NodeStatus(*row) for row in connection.execute(select(*columns).order_by(nodes.c.name))]
 
 

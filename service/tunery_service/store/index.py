@@ -5,7 +5,6 @@ its place in each list and column. One thread writes at a time and readers take 
 result's entries are written before the mappings that lead to them.
 """
 
-import json
 import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -23,7 +22,7 @@ from tunery.search.lookup import Sighting
 from tunery_service.errors import StoreError
 from tunery_service.store.database import Database
 from tunery_service.store.fleet import load_sightings
-from tunery_service.store.results import read_result
+from tunery_service.store.results import read_result, read_trials
 from tunery_service.store.sorted_ids import Pairs, SortedIds
 from tunery_service.store.tables import results, store
 
@@ -128,7 +127,7 @@ class ResultIndex:
                 stored = connection.scalar(select(results.c.fallbacks).where(*slot))
         except StoreError:
             return []
-        return [Trial.from_dict(each) for each in json.loads(stored or "[]")]
+        return read_trials(stored or "[]")
 
     def families(self, device: str) -> Collection[str]:
         return list(self._by_point.get(device, ()))

@@ -56,9 +56,12 @@ def read_result(answer: str | bytes) -> Result:
     return Result.from_dict(json.loads(answer))
 
 
+def read_trials(listed: str) -> list[Trial]:
+    return list(map(Trial.from_dict, json.loads(listed)))
+
+
 def read_record(row: Row[Any]) -> Record:
-    fallbacks = [Trial.from_dict(each) for each in json.loads(row.fallbacks)]
-    result = read_result(row.answer)
+    result, fallbacks = read_result(row.answer), read_trials(row.fallbacks)
     code = "" if row.is_stale else row.code
     return Record(result, row.device_id, code, row.searched_s, fallbacks, row.tuned_at, row.id)
 

@@ -71,6 +71,19 @@ class Implementation(ABC, Generic[P]):
         return min(closest, key=lambda config: self.expected_us(problem, device, config))
 
 
+class ReferenceImplementation(Implementation[P]):
+    """The last of a primitive's list. It serves every problem with one config, and the others are
+    verified against it."""
+
+    name = "reference"
+
+    def refusal(self, problem: P, device: Device) -> str | None:
+        return None
+
+    def configs(self, problem: P, device: Device) -> Iterable[Config]:
+        return [{}]
+
+
 def listed(implementation: Implementation[P], problem: P, device: Device) -> Iterator[Config]:
     """`configs`, worked out only as far as they are read. A whole list is remembered, because a
     look-up or a search adapts several configs to one problem, and may then rank them all."""
@@ -92,8 +105,7 @@ class Primitive(Generic[P]):
     """A kind of problem, with all that is needed to tune it."""
 
     problem_type: type[P]
-    # In order of preference. The last is the reference: it serves every problem with one
-    # config, and the others are verified against it.
+    # In order of preference. The last is a `ReferenceImplementation`.
     implementations: Sequence[Implementation[P]]
     checks: Callable[[P, Device], Sequence[Check]]
     # Small problems that between them reach every implementation, for `tunery check`.

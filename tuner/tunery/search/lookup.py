@@ -81,7 +81,7 @@ def look_up(query: Query, catalog: Catalog) -> Result:
     """The stored result, or else one adapted from a similar problem, or else the untuned choice."""
     problem = parse_problem(query.problem)
     device = resolve_device(catalog.sightings(), query.device, query.driver)
-    if device.architecture == "unknown":
+    if device.is_unknown:
         room = _UNKNOWN_MEMORY_BYTES
         problem.require_fit(replace(device, memory_bytes=room, max_buffer_bytes=room))
     else:
@@ -234,5 +234,5 @@ def latest_devices(sightings: Sequence[Sighting]) -> list[Device]:
 def _portable(name: str) -> Device:
     model, _, backend = name.rpartition("/")
     if backend in get_args(BackendName):
-        return Device(model, cast(BackendName, backend))
+        return Device(model or UNKNOWN, cast(BackendName, backend))
     return Device(name)

@@ -1,27 +1,17 @@
 """The implementation that serves every batch norm, and that the others are verified against."""
 
-from collections.abc import Iterable
-
 from tunery.codegen import ceil_div, launch
 from tunery.device import Device
 from tunery.plan import Fill, Plan
 from tunery.primitives.bnorm import source
 from tunery.primitives.bnorm.problem import BatchNorm
 from tunery.primitives.bnorm.view import exact_view
-from tunery.primitives.implementation import Implementation
+from tunery.primitives.implementation import ReferenceImplementation
 from tunery.primitives.problem import Role
 from tunery.records import Config
 
 
-class Reference(Implementation[BatchNorm]):
-    name = "reference"
-
-    def refusal(self, problem: BatchNorm, device: Device) -> str | None:
-        return None
-
-    def configs(self, problem: BatchNorm, device: Device) -> Iterable[Config]:
-        return [{}]
-
+class Reference(ReferenceImplementation[BatchNorm]):
     def expected_us(self, problem: BatchNorm, device: Device, config: Config) -> float:
         return 20 + 50 * problem.floor_us(device)
 

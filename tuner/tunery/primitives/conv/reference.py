@@ -1,6 +1,5 @@
 """The implementation that serves every convolution, and that the others are verified against."""
 
-from collections.abc import Iterable
 from math import gcd, prod
 
 from tunery.codegen import ceil_div, launch, power_of_two
@@ -8,21 +7,13 @@ from tunery.device import Device
 from tunery.plan import Plan
 from tunery.primitives.conv import source
 from tunery.primitives.conv.problem import Conv
-from tunery.primitives.implementation import Implementation
+from tunery.primitives.implementation import ReferenceImplementation
 from tunery.records import Config
 
 _ITEMS_A_UNIT = 4096  # that keep a GPU busy
 
 
-class Reference(Implementation[Conv]):
-    name = "reference"
-
-    def refusal(self, problem: Conv, device: Device) -> str | None:
-        return None
-
-    def configs(self, problem: Conv, device: Device) -> Iterable[Config]:
-        return [{}]
-
+class Reference(ReferenceImplementation[Conv]):
     def expected_us(self, problem: Conv, device: Device, config: Config) -> float:
         return 20 + 10 * problem.floor_us(device) + 50 * problem.flops / device.f32_gflops / 1e3
 

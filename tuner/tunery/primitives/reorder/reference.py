@@ -1,13 +1,12 @@
 """The implementation that serves every reorder, and that the others are verified against."""
 
-from collections.abc import Iterable
 from math import prod
 
 from tunery.codegen import Constants, ceil_div
 from tunery.codegen.indexing import index_along, offset_of
 from tunery.device import Device
 from tunery.plan import Plan
-from tunery.primitives.implementation import Implementation
+from tunery.primitives.implementation import ReferenceImplementation
 from tunery.primitives.reorder.problem import Reorder
 from tunery.primitives.reorder.source import one_launch
 from tunery.records import Config
@@ -15,15 +14,7 @@ from tunery.records import Config
 _ITEMS = 4
 
 
-class Reference(Implementation[Reorder]):
-    name = "reference"
-
-    def refusal(self, problem: Reorder, device: Device) -> str | None:
-        return None
-
-    def configs(self, problem: Reorder, device: Device) -> Iterable[Config]:
-        return [{}]
-
+class Reference(ReferenceImplementation[Reorder]):
     def expected_us(self, problem: Reorder, device: Device, config: Config) -> float:
         return 0 if 0 in problem.shape else 20 + 6 * problem.floor_us(device)
 
