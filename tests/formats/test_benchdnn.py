@@ -64,6 +64,11 @@ def test_options_of_the_caller_are_the_start_state():
     )
 
 
+def test_an_option_of_the_caller_that_no_kind_has_is_an_error():
+    with pytest.raises(InputError, match="'dtype': unknown option"):
+        read_workload(["ic1"], options={"dtype": "f16"})
+
+
 def test_what_has_no_effect_gets_a_notice():
     workload = read_workload(
         ["--match=x --dt=f16 ic1 --reset 2x3"], options={"dt": "bf16"}, kinds=["bnorm"]

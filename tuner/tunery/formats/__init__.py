@@ -3,8 +3,9 @@
 from collections.abc import Collection, Iterable, Mapping
 from types import MappingProxyType
 
+from tunery.errors import InputError
 from tunery.formats.workload import MAX_EXPANSION, Entry, Skipped, Source, Tally, Upload, Workload
-from tunery.primitives import problem_type
+from tunery.primitives import is_option, problem_type
 
 __all__ = ["MAX_EXPANSION", "Entry", "Skipped", "Source", "Upload", "Workload", "read_workload"]
 
@@ -25,6 +26,11 @@ def read_workload(
 
     for kind in kinds:
         problem_type(kind)
+    for name in options:
+        if not is_option(name):
+            raise InputError(
+                "unknown option; they are named as in benchdnn, such as dt or mb", name
+            )
     tally = Tally(options, kinds, limit)
     for source in sources:
         for finding in read_source(source):

@@ -10,7 +10,7 @@ from pathlib import Path
 from tunery.errors import InputError
 from tunery.formats.text import decoded, opened, place_in, whole_text
 from tunery.formats.workload import Finding, Mention, Notice, Skipped, located
-from tunery.primitives import MAX_PROBLEM_TEXT, kind_of, kinds, problem_type
+from tunery.primitives import MAX_PROBLEM_TEXT, is_option, kind_of, kinds
 from tunery.primitives.syntax import split_name
 
 MAX_INCLUDES = 2_000
@@ -153,7 +153,7 @@ class _Reader:
         elif name == "match":
             yield Notice("--match is ignored: every problem of the file is read")
         elif name not in _IGNORED and self._driver not in _OTHER_DRIVERS:
-            if name not in (*_TRANSLATED, *_NOT_COVERED) and not _is_option(name):
+            if name not in (*_TRANSLATED, *_NOT_COVERED) and not is_option(name):
                 raise InputError("unknown option", token)
             # A shell would have removed the quotes from a command line that is pasted here.
             self._options[name] = value.strip("'\"")
@@ -238,10 +238,6 @@ def _kind_of(descriptor: str, token: str) -> str:
 
 def _is_kind(word: str) -> bool:
     return word.isidentifier() and word in kinds()
-
-
-def _is_option(name: str) -> bool:
-    return any(name in problem_type(kind).option_names for kind in kinds())
 
 
 def _types_of(config: str) -> str:

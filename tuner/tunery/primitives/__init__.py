@@ -45,6 +45,11 @@ def kind_of(descriptor: str) -> str:
     raise InputError(f"not a descriptor of {' or '.join(kinds())}", descriptor)
 
 
+def is_option(name: str) -> bool:
+    """Whether any kind of problem takes an option."""
+    return any(name in problem_type(kind).option_names for kind in kinds())
+
+
 def build_problem(kind: str, options: Mapping[str, str], descriptor: str) -> Problem:
     """A problem from its parts. An option with an empty value takes its default."""
     cls = problem_type(kind)
