@@ -115,6 +115,16 @@ def test_neighbours_vote_on_the_implementation_and_the_nearer_count_for_more(riv
     assert look_up(Query(layer()), catalog).implementation == elected
 
 
+@pytest.mark.parametrize(("own_us", "chosen"), [(9, 10), (7, 7)])
+def test_an_implementations_first_choice_displaces_a_winner_only_if_far_better(
+    monkeypatch, own_us, chosen
+):
+    catalog, own = Listed(stored(layer(80), sspb=10)), stored(sspb=own_us).candidate
+    monkeypatch.setattr(Choices, "openers", lambda self, name: [own])
+    monkeypatch.setattr(Choices, "expected_us", lambda self, candidate: candidate.config["sspb"])
+    assert look_up(Query(layer()), catalog).config["sspb"] == chosen
+
+
 def test_only_the_elected_implementation_is_asked(monkeypatch):
     catalog = Listed(stored(layer(80)))
     monkeypatch.setattr(SingleLaunch, "refusal", None)

@@ -24,6 +24,8 @@ UNKNOWN = "unknown"
 _SEEN_TOGETHER_S = 60.0
 _UNKNOWN_MEMORY_BYTES = 2**39
 _VOTERS, _FITTED = 7, 3
+# An implementation's own first choice displaces its winners if it is expected this much faster.
+_OPENER_HANDICAP = 1.2
 # A config from further away than this is used only if the cost model has little against it.
 _TRUSTED_OCTAVES = 4.0
 _DOUBTED_FACTOR = 1.5
@@ -216,8 +218,12 @@ def _fitted(choices: Choices, winners: Sequence[_Winner]) -> Iterator[Candidate]
     for winner in winners:
         if adapted := transfer(winner.candidate):
             octaves.setdefault(adapted, winner.octaves)
-    for candidate in sorted(octaves, key=choices.expected_us):
-        if octaves[candidate] <= _TRUSTED_OCTAVES or _is_plausible(candidate, choices):
+    times = {each: choices.expected_us(each) for each in octaves}
+    if times and winners[0].octaves <= _TRUSTED_OCTAVES:
+        for opener in choices.openers(winners[0].candidate.implementation)[:1]:
+            times.setdefault(opener, _OPENER_HANDICAP * choices.expected_us(opener))
+    for candidate in sorted(times, key=times.__getitem__):
+        if octaves.get(candidate, 0) <= _TRUSTED_OCTAVES or _is_plausible(candidate, choices):
             yield candidate
 
 
