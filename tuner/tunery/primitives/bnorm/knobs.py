@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
 
-from tunery.codegen import ceil_div
+from tunery.codegen import ceil_div, power_of_two
 from tunery.device import Device
 from tunery.primitives.bnorm.problem import BatchNorm
 from tunery.primitives.bnorm.view import MOST_ROWS, View
@@ -84,10 +84,6 @@ def searched(problem: BatchNorm, device: Device, tensor: View) -> Iterator[Knobs
     for wg in (128, 256, 512) if device.is_gpu else (16, 64):
         for lanes in _lane_counts(problem, tensor, wg):
             yield from Group(problem, device, tensor, lanes * tensor.ch, wg).searched()
-
-
-def power_of_two(most: int) -> int:
-    return 1 << max(most, 1).bit_length() - 1
 
 
 def _lane_counts(problem: BatchNorm, tensor: View, wg: int) -> list[int]:

@@ -6,12 +6,12 @@ from itertools import chain
 from pathlib import Path
 from typing import cast
 
-from tunery.codegen import Constants, Parameter, ceil_div, launch, reads, writes
+from tunery.codegen import Constants, Parameter, ceil_div, launch, power_of_two, reads, writes
 from tunery.device import Device
 from tunery.errors import ConfigError
 from tunery.plan import Fill, Launch, Plan, Scratch
 from tunery.primitives.bnorm import cost, source
-from tunery.primitives.bnorm.knobs import Group, Knobs, power_of_two, searched
+from tunery.primitives.bnorm.knobs import Group, Knobs, searched
 from tunery.primitives.bnorm.problem import BatchNorm
 from tunery.primitives.bnorm.view import View, exact_view, wide_view
 from tunery.primitives.implementation import Implementation

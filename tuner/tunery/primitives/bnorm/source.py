@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tunery.codegen import Constants, Parameter, reads, takes, writes
-from tunery.codegen.indexing import index_along, index_type, offset_along
+from tunery.codegen.indexing import index_along, index_type, is_padding, offset_along
 from tunery.plan import Fill, Plan
 from tunery.primitives.bnorm.problem import BatchNorm
 from tunery.primitives.bnorm.view import View, pads_points
@@ -105,12 +105,8 @@ def _is_padding(problem: BatchNorm) -> str:
         return "0"
     layout = problem.layout
     axes = [axis for axis in layout.moving_axes if axis.dim != 1]
-    beyond = (
-        f"{index_along(axes, 'row', dim)} >= {size}"
-        for dim, size in enumerate(layout.shape)
-        if dim != 1 and layout.padded_shape[dim] > size
-    )
-    return f"({' || '.join(beyond)})"
+    indices = [index_along(axes, "row", dim) for dim in range(len(layout.shape))]
+    return is_padding(layout, indices)
 
 
 def _sample(problem: BatchNorm, share: float) -> int:

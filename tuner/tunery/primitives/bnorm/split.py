@@ -4,15 +4,18 @@ from collections.abc import Iterator
 from itertools import product
 
 from tunery.codegen import ceil_div
+from tunery.codegen.nvidia import (
+    MOST_REGISTERS,
+    MOST_STATIC_BYTES,
+    REGISTER_FILE,
+    RESERVED_SHARED_BYTES,
+    WARP,
+)
 from tunery.device import Device
 from tunery.primitives.bnorm import source
 from tunery.primitives.bnorm.problem import BatchNorm
 from tunery.primitives.bnorm.view import MOST_ROWS, View, exact_view, wide_view
 
-_WARP = 32
-_REGISTER_FILE = 65536
-_RESERVED_SHARED_BYTES = 1024  # the driver's, for each block
-_MOST_STATIC_BYTES = 48 * 1024
 _LEAST_BUSY = 0.75  # the share of threads that must have rows
 _SMALL_STRIP = 8192  # vectors: planes are worth putting side by side up to so many
 _POLLED_WORDS = 36  # for one thread; more are worth it only beside many more rows
@@ -34,7 +37,7 @@ class Block:
         self.vector_bytes = tensor.vec * problem.dtype.size
         self.item_bytes = self.vector_bytes * (1 if problem.is_forward else 2)
         adjacent = source.adjacent_lanes(problem, tensor, lanes)
-        parts = 2 * adjacent * tensor.ch * threads // _WARP
+        parts = 2 * adjacent * tensor.ch * threads // WARP
         self.static_shared_bytes = 4 * (parts + 5 * self.channels) + 64
 
         self.item_registers = item = max(2 - problem.is_forward, self.item_bytes // 4)
@@ -68,8 +71,8 @@ class Split:
 
         traded = block.threads if is_grid else splits * block.channels
         self.static_shared_bytes = block.static_shared_bytes + 8 * traded
-        each = (block.device.shared_bytes + _RESERVED_SHARED_BYTES) // resident
-        free = max(0, each - _RESERVED_SHARED_BYTES - self.static_shared_bytes)
+        each = (block.device.shared_bytes + RESERVED_SHARED_BYTES) // resident
+        free = max(0, each - RESERVED_SHARED_BYTES - self.static_shared_bytes)
         can_copy = block.vector_bytes >= 4  # asynchronously
         self.shared_capacity = can_copy * free // (block.item_bytes * block.threads)
 
@@ -88,9 +91,9 @@ class Split:
     def placements(self) -> Iterator[tuple[int, int]]:
         """Ways to keep a thread's rows: how many in registers, and how many in shared memory."""
         block, steps = self.block, self.steps
-        if self.static_shared_bytes > _MOST_STATIC_BYTES or steps > MOST_ROWS:
+        if self.static_shared_bytes > MOST_STATIC_BYTES or steps > MOST_ROWS:
             return
-        available = min(255, _REGISTER_FILE // (block.threads * self.resident) // 8 * 8)
+        available = min(MOST_REGISTERS, REGISTER_FILE // (block.threads * self.resident) // 8 * 8)
         most = min(steps, max(0, available - block.working_registers) // block.item_registers)
         overflow = max(0, steps - self.shared_capacity)
         fewest = overflow if overflow <= most else 0
@@ -130,11 +133,11 @@ def _strips(problem: BatchNorm) -> Iterator[tuple[View, int]]:
     exact = exact_view(problem, full)
     if exact.is_planar:
         for tensor in dict.fromkeys((view_of(problem, full, 1), view_of(problem, exact.vec, 1))):
-            for lanes in tensor.lane_counts(_WARP):
+            for lanes in tensor.lane_counts(WARP):
                 if tensor.suits_planes(lanes, _SMALL_STRIP):
                     yield tensor, lanes
         return
-    counts = exact.lane_counts(_WARP)
+    counts = exact.lane_counts(WARP)
     for lanes in counts:
         # Runs under 64 bytes lose, unless they are what it takes to divide the columns evenly.
         is_narrow = lanes * exact.vec * size < 64 and (

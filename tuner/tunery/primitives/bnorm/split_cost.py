@@ -7,6 +7,7 @@ from operator import mul
 from typing import NamedTuple
 
 from tunery.codegen import ceil_div
+from tunery.codegen.nvidia import WARP
 from tunery.primitives.bnorm import cost, source
 from tunery.primitives.bnorm.split import Split
 
@@ -100,7 +101,7 @@ class Costs:
         split, moved, busiest, waves = self._split, self._moved, self._busiest, self._waves
         block = split.block
         problem, tensor, lanes = block.problem, block.tensor, block.lanes
-        warps = busiest * block.threads / 32
+        warps = busiest * block.threads / WARP
         is_cluster = not split.is_grid and split.splits > 1
         # Blocks that come and go on their own overlap one another's phases.
         in_step = 1 if split.is_grid else 1 / max(1, busiest) ** 0.5

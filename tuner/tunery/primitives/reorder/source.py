@@ -5,7 +5,7 @@ from math import prod
 from pathlib import Path
 
 from tunery.codegen import Constants, launch, post_ops, reads, writes
-from tunery.codegen.indexing import index_type
+from tunery.codegen.indexing import index_type, is_padding
 from tunery.device import Device
 from tunery.plan import Plan
 from tunery.primitives.reorder.addressing import Addressing
@@ -20,13 +20,6 @@ def is_integer_only(problem: Reorder) -> bool:
     scales = any(each.kind == "scale" for each in attributes.quantizers)
     are_integers = problem.src_type.is_integer and problem.dst_type.is_integer
     return are_integers and not (scales or attributes.has_sum)
-
-
-def is_padding(problem: Reorder, indices: Sequence[str]) -> str:
-    """A C condition on logical indices of the destination."""
-    extents = zip(indices, problem.shape, problem.dst.padded_shape, strict=True)
-    beyond = [f"{index} >= {size}" for index, size, padded in extents if padded > size]
-    return f"({' || '.join(beyond) or 0})"
 
 
 def one_launch(
@@ -51,7 +44,7 @@ def one_launch(
         "INDEX": index_type(problem.src.span, problem.dst.span, prod(problem.dst.padded_shape)),
         "INDEX_PARAMETERS": ", ".join(f"INDEX {each}" for each in indices),
         "INDEX_ARGUMENTS": ", ".join(indices),
-        "IS_PADDING": is_padding(problem, indices),
+        "IS_PADDING": is_padding(problem.dst, indices),
         "KEEPS_BITS": src_type is dst_type and not attributes.changes_values,
         "IS_INTEGER_ONLY": is_integer_only(problem) and attributes.changes_values,
         "HAS_INDEXED_ATTRIBUTES": bool(attributes.tensors),

@@ -6,6 +6,7 @@ from functools import lru_cache
 from itertools import product
 
 from tunery.codegen import Constants, ceil_div
+from tunery.codegen.nvidia import MOST_STATIC_BYTES
 from tunery.device import Device
 from tunery.plan import Plan
 from tunery.primitives.implementation import Implementation
@@ -21,7 +22,6 @@ from tunery.records import Config
 _RUNS = tuple(2**power for power in range(3, 15))
 _THREADS = (64, 128, 256, 512)
 _SMALLEST_TILE_BYTES = 2048
-_LARGEST_SHARED_BYTES = 48 * 1024  # what CUDA lets a kernel declare
 # What a work item holds at once.
 _MOST_ITEMS, _MOST_BYTES = 32, 128
 
@@ -125,7 +125,7 @@ class Transpose(_Tiled):
 
     def _threads(self, walks: Walks, device: Device) -> Iterator[int]:
         nbytes = walks[0].tile.elements * walks[0].item_bytes * (1 + MOST_GROWTH) + VECTOR_BYTES
-        limit = min(device.shared_bytes, _LARGEST_SHARED_BYTES)
+        limit = min(device.shared_bytes, MOST_STATIC_BYTES)
         return super()._threads(walks, device) if nbytes <= limit else iter(())
 
     def _constants(self, src: Addressing, dst: Addressing, config: Config) -> Constants:
