@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.service.cli.running import outcome
 from tests.service.harness import layer, serving
 from tests.service.processes import TUNERY
 from tests.service.simulation import H100
-from tunery_service.cli import main
 from tunery_workers.messages import Blame, Failure
 from tunery_workers.version import release
 
@@ -19,10 +19,8 @@ from tunery_workers.version import release
 @pytest.fixture
 def tunery(capsys):
     def run(*arguments, status=0):
-        with pytest.raises(SystemExit) as caught:
-            main([str(each) for each in arguments])
-        printed = capsys.readouterr()
-        assert caught.value.code == status, printed.err
+        ended_with, printed = outcome(capsys, *arguments)
+        assert ended_with == status, printed.err
         return printed
 
     return run

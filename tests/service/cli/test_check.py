@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
+from tests.service.cli.running import outcome
 from tunery.client.checkup import Checkup, Finding
 from tunery.records import Status
-from tunery_service.cli import main
 
 PROBLEM = "bnorm --tag=nhwc mb4ic16ih5"
 PLANTED = """
@@ -47,9 +47,8 @@ KERNELS = {
 
 
 def check(capsys, *arguments):
-    with pytest.raises(SystemExit) as exit:
-        main(["check", *arguments])
-    return exit.value.code, *capsys.readouterr()
+    status, printed = outcome(capsys, "check", *arguments)
+    return status, *printed
 
 
 def test_planted_faults_are_each_named_and_the_rest_is_still_checked(tmp_path, backend):

@@ -2,16 +2,15 @@ import json
 
 import pytest
 
+from tests.service.cli.running import outcome
 from tunery.primitives import primitive
-from tunery_service.cli import main
 
 PROBLEM = "bnorm --dt=bf16 --tag=nhwc --flags=CHR mb32ic64ih56"
 
 
 def explain(capsys, *arguments):
-    with pytest.raises(SystemExit) as exit:
-        main(["explain", *arguments])
-    return exit.value.code, *capsys.readouterr()
+    status, printed = outcome(capsys, "explain", *arguments)
+    return status, *printed
 
 
 def test_each_implementation_has_configs_or_a_reason_in_list_order(capsys):

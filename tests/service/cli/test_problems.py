@@ -3,16 +3,15 @@ import json
 
 import pytest
 
-from tunery_service.cli import main
+from tests.service.cli.running import outcome
 
 
 @pytest.fixture
 def run(capsys, monkeypatch):
     def run(*arguments, stdin=""):
         monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
-        with pytest.raises(SystemExit) as ended:
-            main(["problems", *map(str, arguments)])
-        return ended.value.code, *capsys.readouterr()
+        status, printed = outcome(capsys, "problems", *arguments)
+        return status, *printed
 
     return run
 
