@@ -96,11 +96,11 @@ def finds(monkeypatch):
 
     def plant(*outcomes):
         def run(self, local, problems):
-            for outcome in outcomes:
-                if isinstance(outcome, BaseException):
-                    raise outcome
-                name = "ran" if outcome[0] else "refuses"
-                yield Finding(PROBLEM, local.device.name, name, {}, *outcome)
+            for planted in outcomes:
+                if isinstance(planted, BaseException):
+                    raise planted
+                name = "ran" if planted[0] else "refuses"
+                yield Finding(PROBLEM, local.device.name, name, {}, *planted)
 
         monkeypatch.setattr(Checkup, "run", run)
 
