@@ -13,7 +13,7 @@ from benchmarks.harness import Gpu, is_behind, report, time_copy
 from benchmarks.peers.timing import Comparison, compare, peer_pool
 from tunery.formats.table import write_table
 from tunery.primitives import parse_problem
-from tunery.search.tuning import Request
+from tunery.search.request import Request
 
 SHAPES = [
     *("mb32ic64ih112", "mb32ic64ih56", "mb32ic256ih56", "mb32ic128ih28", "mb32ic512ih28"),

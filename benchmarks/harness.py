@@ -32,7 +32,7 @@ from tunery.records import Result, Trial
 from tunery.search.choices import Choices
 from tunery.search.nearest import family_of, neighbours, point_of
 from tunery.search.request import GUIDES, Request, has_room
-from tunery.search.tuning import Tuner, tune
+from tunery.search.tuning import Tuner
 
 ROTATED_BYTES = 160e6
 MOST_SETS = 256
@@ -55,11 +55,6 @@ class Gpu:
         self.device = self.backend.device
         self.compiler = Compiler(self.backend, width=compiles)
         self._tuned: defaultdict[str, dict[bytes, Outcome]] = defaultdict(dict)
-
-    def tune(self, request: Request) -> tuple[Result, list[Trial]]:
-        """One problem, which learns nothing from earlier ones."""
-        *events, result = tune(request, self.backend, self.compiler)
-        return result, [event for event in events if isinstance(event, Trial)]
 
     def tune_all(self, requests: Iterable[Request]) -> Iterator[Outcome]:
         """Overlaps problems as the service does, and yields each as it ends. Those that have ended

@@ -1,8 +1,7 @@
 """Times peers on an NVIDIA GPU. They compile in parallel processes, and take turns on the GPU."""
 
 import multiprocessing
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 from typing import NamedTuple
@@ -94,11 +93,6 @@ def _compiled(text: str) -> Callable[[], PeerTimes]:
 def peer_pool(processes: int) -> ProcessPoolExecutor:
     """Where `time_peers` and `compare` can run beside others that use the GPU."""
     return ProcessPoolExecutor(processes, multiprocessing.get_context("spawn"), _take_turns)
-
-
-def time_in_parallel(texts: Sequence[str]) -> list[PeerTimes]:
-    with peer_pool(min(len(os.sched_getaffinity(0)), len(texts))) as pool:
-        return list(pool.map(time_peers, texts))
 
 
 def _take_turns() -> None:

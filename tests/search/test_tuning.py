@@ -2,11 +2,12 @@ from dataclasses import replace
 
 import pytest
 
+from tests.tuning import tune
 from tunery.errors import InputError
 from tunery.primitives import parse_problem
 from tunery.records import Candidate, Match, Result, Status, Trial
 from tunery.search.choices import Choices, Selection
-from tunery.search.tuning import Request, Running, tune
+from tunery.search.request import Request, Running
 
 PROBLEM = "bnorm --tag=nhwc --flags=CH mb4ic16ih9"
 OTHER = Candidate("channels_last", {"icb": 8, "sspb": 3, "far": 0})
@@ -41,10 +42,10 @@ def test_a_candidate_is_noted_before_it_runs(events):
     assert isinstance(note, Running) and note.trial.digest == trial.digest
 
 
-def test_only_what_is_new_is_measured(events):
+def test_only_what_is_new_is_measured(events, backend):
     known = tuple(trials(events()))
     [new] = trials(events(known=known, first=(OTHER,)))
-    assert new.candidate.config["sspb"] == 3
+    assert new.candidate == Choices(parse_problem(PROBLEM), backend.device).adapt(OTHER)
 
 
 def test_a_trial_of_an_edited_kernel_is_measured_again(events):

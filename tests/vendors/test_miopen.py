@@ -73,6 +73,7 @@ def host(backend, stand_in, use_rocm, monkeypatch):
 
     monkeypatch.setattr(libraries, "load", load)
     monkeypatch.setattr(backend, "calling", nullcontext, raising=False)
+    monkeypatch.setattr(backend, "ordinal", 0, raising=False)
     device = replace(backend.device, libraries=libraries.installed("hip"))
     monkeypatch.setattr(backend, "device", device)
     return backend

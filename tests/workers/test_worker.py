@@ -9,7 +9,7 @@ from tunery.backends import find_local
 from tunery.primitives import parse_problem
 from tunery.records import Status
 from tunery.search.choices import Selection
-from tunery.search.tuning import Request
+from tunery.search.request import Request
 from tunery_workers.device_lock import device_lock
 from tunery_workers.messages import Blame, Order, Report, Tuned
 from tunery_workers.worker import Worker

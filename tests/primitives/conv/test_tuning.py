@@ -2,11 +2,12 @@ from itertools import islice
 
 import pytest
 
+from tests.tuning import tune
 from tunery.primitives import parse_problem
 from tunery.primitives.conv.implicit_gemm import ImplicitGemm
 from tunery.records import Match, Trial
 from tunery.search.choices import Selection
-from tunery.search.tuning import Request, tune
+from tunery.search.request import Request
 
 LAYER = "mb1ic64oc256ih14kh1"
 

@@ -9,7 +9,7 @@ from tunery.client.jobs import JobState
 from tunery.device import LocalDevice
 from tunery.formats import Entry
 from tunery.primitives import parse_problem
-from tunery.search.tuning import Request
+from tunery.search.request import Request
 from tunery_service import limits
 from tunery_service.dispatch.budgets import budget_s, typical_setup_s
 from tunery_service.dispatch.outcomes import Attempt, commit

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 
 from tunery.backends.base import Backend
-from tunery.device import Device, LocalDevice
+from tunery.device import Device, LocalDevice, meant_by
 from tunery.errors import DeviceError, InputError
 
 # The library that each module of this package needs, native back ends first.
@@ -47,11 +47,8 @@ def find_local(name: str | None = None) -> LocalDevice:
     found = local_devices()
     if not found:
         raise DeviceError(NO_DEVICE)
-    for local in found:
-        if name is None or local.device.answers_to(name):
-            return local
-    if alike := [each for each in found if each.device.is_like(name or "")]:
-        return alike[0]
+    if meant := meant_by(name, [each.device for each in found]):
+        return next(each for each in found if each.device == meant[0])
     names = ", ".join(dict.fromkeys(local.device.name for local in found))
     raise InputError(f"no such device on this machine, which has {names}", name)
 

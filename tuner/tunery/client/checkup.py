@@ -25,10 +25,8 @@ from tunery.primitives import parse_problem, primitive
 from tunery.primitives.problem import Problem
 from tunery.records import Candidate, Config, Status
 from tunery.search.choices import EVERYTHING, Choices, Offer, Selection
-from tunery.search.request import SETUP_LIMIT_S
+from tunery.search.request import SETUP_LIMIT_S, hang_limit_s
 
-_LEAST_LIMIT_S = 20.0
-_LIMIT_FACTOR = 20  # times the setup, which runs the reference
 _LAST_WORDS_BYTES = 4000
 
 _Outcome = tuple[Status | None, str | None]
@@ -119,7 +117,7 @@ class _Child:
         loaded = self._ask(plan, SETUP_LIMIT_S)
         if loaded[0] is not Status.OK:
             return loaded
-        return self._ask(None, limit_s or max(_LEAST_LIMIT_S, _LIMIT_FACTOR * self._setup_s))
+        return self._ask(None, limit_s or hang_limit_s(self._setup_s))
 
     def close(self) -> None:
         if self._running:

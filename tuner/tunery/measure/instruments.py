@@ -14,7 +14,7 @@ from tunery.backends.arrays import POISON
 from tunery.backends.base import VIEW_ALIGNMENT, Backend, Buffer, Runner, Stream
 from tunery.backends.compiler import Compiler
 from tunery.codegen import Constants, Parameter, ceil_div, launch, reads, takes, writes
-from tunery.codegen.indexing import index_along, index_type, offset_along
+from tunery.codegen.indexing import index_along, index_type, is_padding, offset_along
 from tunery.dtypes import DataType
 from tunery.plan import Launch
 from tunery.primitives.checks import Values
@@ -72,7 +72,7 @@ class Instruments:
             shape = values.low, values.high, values.whole, values.density, sentinel, values.offset
             args = [target.handle, np.uint32(seed * 256 + number), *map(np.float32, shape)]
             run(args, self.backend.stream)
-        self.backend.synchronize()  # the kernel is unloaded with `run`
+        self.backend.synchronize()  # the kernel may be unloaded once `run` is gone
 
     def compare(
         self,
@@ -164,9 +164,8 @@ class Instruments:
         elements = math.prod(layout.padded_shape)
         indices = [index_along(axes, "at", dim) for dim in range(len(layout.shape))]
         channel = min(1, len(indices) - 1)
-        extents = list(zip(indices, layout.shape, layout.padded_shape, strict=True))
-        edges = [f"({index} == 0 || {index} == {size - 1})" for index, size, _ in extents]
-        beyond = [f"{index} >= {size}" for index, size, padded in extents if padded > size]
+        extents = zip(indices, layout.shape, strict=True)
+        edges = [f"({index} == 0 || {index} == {size - 1})" for index, size in extents]
         constants: Constants = {
             "TYPE": tensor.dtype,
             "INDEX": index_type(layout.span, elements),
@@ -174,7 +173,7 @@ class Instruments:
             "OFFSET(at)": f"({layout.offset} + {offset_along(axes, 'at')})",
             "CHANNEL(at)": indices[channel],
             "IS_CORNER(at)": f"({' && '.join(edges[:channel] + edges[channel + 1 :]) or 0})",
-            "IS_PADDING(at)": f"({' || '.join(beyond) or 0})",
+            "IS_PADDING(at)": is_padding(layout, indices),
         }
         shape = map(takes, ("low", "high", "whole", "density", "sentinel", "offset"))
         parameters = [writes("target", tensor.dtype), takes("seed", "u32"), *shape]

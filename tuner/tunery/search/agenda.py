@@ -59,12 +59,8 @@ class Agenda:
         self._pending: dict[str, _Pending] = {}
         self._trials: dict[str, Trial] = {}
         self.best_us = math.inf
-        listed = {each.candidate for each in ranked}
         for trial in request.known:
-            is_valid = (
-                trial.candidate in listed or choices.adapt(trial.candidate) == trial.candidate
-            )
-            if is_valid and choices.plan(trial.candidate).digest == trial.digest:
+            if choices.renders(trial.candidate, trial.digest):
                 self.tell(trial)
 
     @property

@@ -11,6 +11,7 @@ from tunery.search.choices import EVERYTHING, Selection
 DEFAULT_BUDGET_S = 5.0
 GUIDES = 3  # other searches whose trials make a prior
 SETUP_LIMIT_S = 600.0  # for anything but a candidate: a compile, the reference, the last timings
+_LEAST_LIMIT_S, _LIMIT_FACTOR = 20.0, 20
 
 # Searches overlap until their budgets add up to a few compiles' time. More would only put off
 # the first results, from which the later searches start.
@@ -82,6 +83,12 @@ class Update:
     event: Running | Trial | Result | Exception
     spent_s: float  # its share of the time so far, set-up included
     searched_s: float  # the part of that which counts against its budget
+
+
+def hang_limit_s(setup_s: float = 0.0) -> float:
+    """How long a candidate may take, given how long its problem's set-up took. That runs the
+    reference, which is slower than any useful candidate."""
+    return max(_LEAST_LIMIT_S, _LIMIT_FACTOR * setup_s)
 
 
 def has_room(device: Device, budgets_s: Collection[float]) -> bool:

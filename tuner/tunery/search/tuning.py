@@ -21,12 +21,8 @@ from tunery.primitives import parse_problem
 from tunery.records import Candidate, Match, Result, Status, Trial
 from tunery.search.agenda import Agenda
 from tunery.search.choices import Choices
-from tunery.search.request import SETUP_LIMIT_S, Request, Running, Update
+from tunery.search.request import SETUP_LIMIT_S, Request, Running, Update, hang_limit_s
 
-__all__ = ["Request", "Running", "Tuner", "tune"]
-
-_LEAST_LIMIT_S = 20.0
-_LIMIT_FACTOR = 20  # times the setup, which runs the reference: slower than any useful candidate
 # Of one search. It learns nothing from these, and each compile takes up to 100 MB.
 _MOST_PENDING = 8
 _MOST_WAITING = 2  # compiled candidates of one search
@@ -37,17 +33,6 @@ _WIDE_GAP, _LEAST_TAKEN = 0.3, 0.3
 _MEMORY_SHARE = 0.5  # that overlapping problems may take
 
 Event = Running | Trial | Result
-
-
-def tune(request: Request, backend: Backend, compiler: Compiler) -> Iterator[Event]:
-    """One problem: each trial as it ends, then the leaders' confirmed trials, and the result."""
-    tuner = Tuner(backend, compiler)
-    tuner.add(0, request)
-    while tuner.requests:
-        for update in tuner.step():
-            if isinstance(update.event, Exception):
-                raise update.event
-            yield update.event
 
 
 class Tuner:
@@ -181,7 +166,7 @@ class _Search:
         on_built: Callable[[object], None],
     ) -> None:
         self.spent_s = self.served_at = self._floor_us = 0.0
-        self._limit_s = _LEAST_LIMIT_S
+        self._limit_s = hang_limit_s()
         self._request, self._compiler, self._on_built = request, compiler, on_built
         self._choices = Choices(parse_problem(request.problem), backend.device, request.selection)
         self._backend = backend
@@ -235,7 +220,7 @@ class _Search:
             started = time.monotonic()
             self._bench = Bench(self._backend, self._compiler, self._choices.problem)
             self._floor_us = self._bench.floor_us()
-            self._limit_s = max(_LEAST_LIMIT_S, _LIMIT_FACTOR * (time.monotonic() - started))
+            self._limit_s = hang_limit_s(time.monotonic() - started)
             return
         if self._setup_s is None:
             self._setup_s = self.spent_s

@@ -12,7 +12,7 @@ import logging
 import os
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from ctypes import POINTER, byref, c_float, c_int, c_size_t, c_uint64, c_void_p
 from dataclasses import asdict, dataclass
@@ -228,7 +228,7 @@ def _ints(numbers: Sequence[int]) -> ctypes.Array[c_int]:
 
 
 class _Session:
-    """A back end's handle, which only one thread may use at a time."""
+    """A GPU's handle, which only one thread may use at a time."""
 
     def __init__(self, backend: Any) -> None:
         self.lock, self.handle, self.calling = threading.Lock(), _P(), backend.calling
@@ -236,7 +236,13 @@ class _Session:
             _library().miopenCreate(byref(self.handle))
 
 
-_session: Callable[[Any], _Session] = cache(_Session)
+_sessions: dict[int, _Session] = {}
+
+
+def _session(backend: Any) -> _Session:
+    if backend.ordinal not in _sessions:
+        _sessions[backend.ordinal] = _Session(backend)
+    return _sessions[backend.ordinal]
 
 
 def _path() -> Path:
