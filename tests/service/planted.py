@@ -42,7 +42,7 @@ class Planted(Reference):
 wrong, crashing, hanging = map(Planted, FAULTS)
 
 if __name__ == "tunery_planted":  # a test can't wait as long for a hang as users do
-    tuning._LEAST_LIMIT_S, tuning._LIMIT_FACTOR = 6.0, 0
+    tuning.hang_limit_s = lambda setup_s=0.0: 6.0
 
 
 def install(folder, faults=FAULTS):
