@@ -20,7 +20,7 @@ from tests.torch.models import (  # noqa: E402
     step,
 )
 from tunery import Client, InputError  # noqa: E402
-from tunery.torch.kernel import call_on_copies  # noqa: E402
+from tunery.torch.kernel import Kernel  # noqa: E402
 
 
 @pytest.fixture
@@ -281,8 +281,26 @@ def test_refused_tensors_are_copied_and_updates_copied_back(client, optimize):
     x, running = images().contiguous(), torch.zeros(2, 8, dtype=torch.float16)
     arguments = {"src": x, "scale": torch.ones(1).expand(8), "shift": torch.zeros(9)[1:]}
     arguments |= {"running_mean": running[0], "running_variance": running[1], "momentum": 1}
-    assert_same(call_on_copies(primitive, arguments)["dst"], nn.BatchNorm2d(8)(x))
-    assert_same(running[1].float(), x.var((0, 2, 3)))
+    kernel = Kernel(primitive, x.device)
+    for _ in range(2):  # after a refusal, and straight away
+        assert_same(kernel(arguments)["dst"], nn.BatchNorm2d(8)(x))
+        assert_same(running[1].float(), x.var((0, 2, 3)))
+        running.zero_()
+
+
+def test_a_model_of_16_bit_parameters_is_as_close_to_float32_as_pytorchs(optimize, calls):
+    model, x = classifier(Bottleneck)[0].bfloat16(), images().bfloat16()
+    ours = optimize(copy.deepcopy(model), x.clone().requires_grad_())
+    calls.clear()
+    exact, found, theirs = (
+        step(copy.deepcopy(model).float(), x.float()),
+        step(ours, x),
+        step(model, x),
+    )
+    assert len(calls) == 10
+    for name, peer in theirs.items():
+        errors = [(each - exact[name]).float().norm() for each in (found[name], peer)]
+        assert found[name].dtype == peer.dtype and errors[0] <= 2 * errors[1] + 1e-3, name
 
 
 def test_bad_arguments_are_named():

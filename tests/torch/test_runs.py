@@ -1,6 +1,7 @@
 """Runs of layers, which are one autograd node."""
 
 import copy
+import math
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
@@ -21,11 +22,19 @@ from tests.torch.models import (  # noqa: E402
     images,
     step,
 )
+from tunery.torch.chooser import Chooser  # noqa: E402
+
+
+class Pointwise(Bottleneck):
+    def __init__(self, channels):
+        super().__init__(channels)
+        self.conv1 = nn.Conv2d(channels, channels, 1, bias=False)
 
 
 @pytest.fixture(params=["launched", "replayed"])
-def node(request, backend):
+def node(request, backend, monkeypatch):
     """The name of a run's autograd node."""
+    monkeypatch.setattr("tunery.torch.replay._MOST_LAG", math.inf)  # however busy the GPU is
     if request.param == "replayed" and backend.device.backend != "cuda":
         pytest.skip("graphs need an NVIDIA GPU")
     return {"launched": "_RunBackward", "replayed": "_ReplayedBackward"}[request.param]
@@ -119,10 +128,7 @@ def test_a_new_habit_becomes_a_run_and_its_layers_are_reported_once(pair):
 def test_the_gradient_of_a_skip_is_added_by_the_first_convolution(optimize, node, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)  # which can't search in a capture
 
-    class Pointwise(Bottleneck):
-        def __init__(self, channels):
-            super().__init__(channels)
-            self.conv1 = nn.Conv2d(channels, channels, 1, bias=False)
+    monkeypatch.setattr("tunery.torch.program._WORTH_FOLDING", 0)
 
     theirs, x = classifier(Pointwise)[0], images().bfloat16()
     with torch.autocast(x.device.type, torch.bfloat16):
@@ -133,6 +139,33 @@ def test_the_gradient_of_a_skip_is_added_by_the_first_convolution(optimize, node
     for name, peer in step(theirs, x, autocast=True).items():
         errors = [(each - exact[name]).float().norm() for each in (found[name], peer)]
         assert errors[0] <= 2 * errors[1] + 1e-3, name
+
+
+def test_a_convolution_that_gains_little_is_swapped_only_in_a_graph(
+    optimize, node, calls, monkeypatch
+):
+    monkeypatch.setattr(Chooser, "pays_alone", lambda self, choices: False)
+    theirs, is_replayed = classifier(Bottleneck)[0], "Replayed" in node
+    monkeypatch.setattr(Chooser, "_time", lambda *_: 1.0)
+    ours = optimize(copy.deepcopy(theirs), leaf(), graphs=is_replayed)
+    assert_same(step(ours, images()), step(theirs, images()))
+    assert ours(leaf()).grad_fn.name() == node
+    assert {each.kind for each in calls} == {"bnorm", *["conv"] * is_replayed}
+
+
+def test_a_graph_of_the_callers_may_be_the_first_to_add_a_skips_gradient(optimize, backend):
+    if backend.device.backend != "cuda":
+        pytest.skip("it needs an NVIDIA GPU")
+    model, x = classifier(Pointwise)[0].bfloat16(), images().bfloat16()
+    optimize(model, x.clone().requires_grad_())
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        launched = step(model, x)["dx"]
+    with torch.cuda.graph(graph):
+        captured = step(model, x)["dx"]
+    graph.replay()
+    assert (captured - launched).norm() < 0.02 * launched.norm()
 
 
 def test_distributed_data_parallel_gets_every_gradient(pair):

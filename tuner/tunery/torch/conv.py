@@ -115,6 +115,7 @@ class ConvStep(NamedTuple):
     settings: Settings
     dtype: torch.dtype
     wanted: tuple[bool, bool, bool]  # the gradients of the input, the weight and the bias
+    pays_alone: bool = True  # whether its kernels are worth their cost to the host
 
     def forward(self, x: Tensor, weight: Tensor, bias: Any) -> tuple[Tensor, Tensors]:
         return _forward(self.kernels, self.settings, x, weight, bias), (x, weight)

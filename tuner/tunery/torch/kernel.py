@@ -12,9 +12,9 @@ from tunery.primitives import parse_problem
 from tunery.primitives import problem as described
 from tunery.primitives.problem import Role
 
-# By problem and device, since an operator's arguments can only name a primitive. None is ever
+# By problem and device, since an operator's arguments can only name a kernel. None is ever
 # dropped: a CUDA graph may hold its code and scratch.
-_PRIMITIVES: dict[tuple[str, torch.device], list[CompiledPrimitive]] = {}
+_KERNELS: dict[tuple[str, torch.device], list["Kernel"]] = {}
 
 
 class Kernel:
@@ -25,11 +25,13 @@ class Kernel:
         self._inputs = [each.name for each in problem.inputs]
         self._outputs = [each.name for each in problem.outputs]
         self._open = [each.name for each in problem.scalars if each.value is None]
-        _PRIMITIVES.setdefault((self._text, device), []).append(primitive)
+        self._forms = [(each, _dtype(each), each.layout.strides) for each in problem.inputs]
+        self._has_copied = False  # in the last call
+        _KERNELS.setdefault((self._text, device), []).append(self)
 
     def __call__(self, arguments: dict[str, Any]) -> dict[str, Tensor]:
         if not torch.compiler.is_compiling():
-            return _call(self.primitive, arguments)
+            return self.run(arguments)
         tensors = [arguments[name] for name in self._inputs]
         values = [arguments[name] for name in self._open]
         outputs = dict(zip(self._outputs, _run(self._text, tensors, values), strict=True))
@@ -38,45 +40,50 @@ class Kernel:
                 arguments[name].copy_(outputs[name])
         return outputs
 
+    def run(self, arguments: dict[str, Any]) -> dict[str, Tensor]:
+        """The primitive looks at every argument, so they are not looked at beforehand too, unless
+        the last call needed copies: a refusal takes as long as several calls."""
+        if not self._has_copied:
+            try:
+                return self.primitive(**arguments)
+            except InputError:
+                pass  # an expanded gradient, a slice of a larger tensor, statistics in 16 bits
+        return self._run_on_copies(arguments)
+
+    def _run_on_copies(self, arguments: dict[str, Any]) -> dict[str, Tensor]:
+        """With copies of the inputs whose type, strides or address the primitive refuses."""
+        copies = {}
+        for tensor, dtype, strides in self._forms:
+            given = arguments[tensor.name]
+            steps = zip(given.shape, given.stride(), strides or (), strict=False)
+            fits = given.dtype is dtype and all(has == wants or n == 1 for n, has, wants in steps)
+            is_usable = fits and not given.data_ptr() % described.ALIGNMENT
+            if not is_usable and given.shape == tensor.layout.shape:
+                copies[tensor.name] = empty(tensor, given.device).copy_(given)
+        self._has_copied = bool(copies)
+        outputs = self.primitive(**arguments | copies)
+        for name in copies.keys() & outputs.keys():
+            outputs[name] = arguments[name].copy_(outputs[name])
+        return outputs
+
 
 def empty(tensor: described.Tensor, device: torch.device) -> Tensor:
     """A tensor of the shape, strides and type that a problem wants."""
-    layout, dtype = tensor.layout, getattr(torch, tensor.dtype.numpy_name)
-    return torch.empty_strided(layout.shape, layout.strides or (), dtype=dtype, device=device)
+    shape, strides = tensor.layout.shape, tensor.layout.strides or ()
+    return torch.empty_strided(shape, strides, dtype=_dtype(tensor), device=device)
 
 
-def _call(primitive: CompiledPrimitive, arguments: dict[str, Any]) -> dict[str, Tensor]:
-    try:
-        return primitive(**arguments)
-    except InputError:
-        # Seldom: an expanded gradient, a slice of a larger tensor, statistics in 16 bits. The
-        # primitive has just looked at every argument, so they are not looked at beforehand too.
-        return call_on_copies(primitive, arguments)
-
-
-def call_on_copies(primitive: CompiledPrimitive, arguments: dict[str, Any]) -> dict[str, Tensor]:
-    """Call a primitive with copies of the tensors whose type, strides or address it refuses."""
-    fitted, updated = dict(arguments), []
-    for tensor in primitive.problem.tensors:
-        if (given := arguments.get(tensor.name)) is None:
-            continue
-        copy = empty(tensor, given.device)
-        fits = (given.dtype, given.stride()) == (copy.dtype, copy.stride())
-        if given.shape == copy.shape and (not fits or given.data_ptr() % described.ALIGNMENT):
-            fitted[tensor.name] = copy.copy_(given)
-            updated += [tensor.name] * (tensor.role is Role.UPDATED)
-    outputs = primitive(**fitted)
-    for name in updated:
-        outputs[name] = arguments[name].copy_(outputs[name])
-    return outputs
+def _dtype(tensor: described.Tensor) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, tensor.dtype.numpy_name)
+    return dtype
 
 
 @torch.library.custom_op("tunery::run", mutates_args=())
 def _run(problem: str, tensors: Sequence[Tensor], values: Sequence[float]) -> list[Tensor]:
     """A problem's outputs for its inputs and open values, each in the problem's order. What the
     problem updates is returned as a new tensor."""
-    primitive = _PRIMITIVES[problem, tensors[0].device][-1]
-    wanted, given = primitive.problem, iter(tensors)
+    kernel = _KERNELS[problem, tensors[0].device][-1]
+    wanted, given = kernel.problem, iter(tensors)
     open_names = (each.name for each in wanted.scalars if each.value is None)
     arguments: dict[str, Any] = dict(zip(open_names, values, strict=True))
     for tensor in wanted.tensors:
@@ -86,7 +93,7 @@ def _run(problem: str, tensors: Sequence[Tensor], values: Sequence[float]) -> li
             output = arguments[tensor.name] = empty(tensor, tensors[0].device)
             if tensor.role is Role.UPDATED:
                 output.copy_(next(given))
-    return list(_call(primitive, arguments).values())
+    return list(kernel.run(arguments).values())
 
 
 @_run.register_fake

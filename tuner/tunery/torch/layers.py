@@ -158,7 +158,8 @@ class ConvForward(LayerForward):
         if route is None or not route.is_covered:
             return None
         wanted = x.requires_grad, weight.requires_grad, bias is not None and bias.requires_grad
-        return conv.ConvStep(route.kernels, self._settings(), _multiplied(x), wanted)
+        settings, dtype = self._settings(), _multiplied(x)
+        return conv.ConvStep(route.kernels, settings, dtype, wanted, route.pays_alone)
 
     def _route(self, x: Tensor, weight: Tensor, bias: Any, notes: bool = True) -> Route | None:
         if not is_plain(x, weight):

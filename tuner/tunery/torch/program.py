@@ -1,5 +1,6 @@
 """A run of layers as one autograd node, whose backward pass is written out."""
 
+import copy
 from collections.abc import Sequence
 from functools import cache
 from itertools import accumulate, chain, pairwise
@@ -11,6 +12,12 @@ from torch import Tensor
 from tunery.torch.case import Step, Tensors, applier
 from tunery.torch.context import is_capturing
 from tunery.torch.conv import ConvStep
+
+# Outside a graph, adding a gradient of fewer bytes by a matrix product saves the device less than
+# the 40 µs that it costs the host.
+_WORTH_FOLDING = 2**26
+
+_cuda: Any = torch.cuda  # which has few annotations
 
 
 class Instruction(NamedTuple):
@@ -47,6 +54,8 @@ class Program:
         steps, inputs, _ = zip(*instructions, strict=True)
         shares = [slice(*pair) for pair in pairwise(ends)]
         self._lines = list(zip(steps, inputs, shares, last_uses(inputs), strict=True))
+        # Outside a graph, a kernel costs the host more than its share of PyTorch's call does.
+        self._launched_lines = [(_lean(line[0]), *line[1:]) for line in self._lines]
         self._types = {at: p.dtype for at, p in enumerate(self.parameters) if p is not None}
         self._cast = [
             share.start
@@ -60,13 +69,20 @@ class Program:
             return self.forward(x, keeps=False)[0]
         return _apply(self, x, *self.parameters)
 
+    def as_captured(self) -> "Program":
+        """One that launches the kernels that a graph would have."""
+        whole = copy.copy(self)
+        whole._launched_lines = self._lines
+        return whole
+
     def forward(self, x: Tensor, keeps: bool = True) -> tuple[Tensor, list[Tensors]]:
         """The output, and what each step keeps for `backward`."""
         parameters = list(self.parameters)
         _convert(parameters, dict.fromkeys(self._cast, self.dtype))
         values: dict[int | None, Any] = {None: None, 0: x}
         kept = []
-        for made, (step, inputs, share, dead) in enumerate(self._lines, start=1):
+        lines = self._lines if x.is_cuda and is_capturing() else self._launched_lines
+        for made, (step, inputs, share, dead) in enumerate(lines, start=1):
             values[made], saved = step.forward(*[values[at] for at in inputs], *parameters[share])
             if keeps:
                 kept.append(saved)
@@ -78,18 +94,20 @@ class Program:
         """The gradients of the input and the parameters. It empties `kept` as it goes."""
         gradients: list[Any] = [None] * len(self.parameters)
         # By value: its gradient so far, and whether nothing else holds that tensor.
-        totals: dict[int, tuple[Tensor, bool]] = {len(self._lines): (dy, False)}
+        totals: dict[int, tuple[Any, bool]] = {len(self._lines): (dy, False)}
         beside = _Beside(dy.device) if dy.is_cuda and is_capturing() else None
-        for made in range(len(self._lines), 0, -1):
-            (step, inputs, share, _), saved = self._lines[made - 1], kept.pop()
+        lines = self._lines if beside else self._launched_lines
+        if dy.is_cuda and not beside:
+            _cuda.current_blas_handle()  # a later capture could not create this thread's
+        for made in range(len(lines), 0, -1):
+            (step, inputs, share, _), saved = lines[made - 1], kept.pop()
             if made not in totals:
                 continue
             dy, _ = totals.pop(made)
             if isinstance(step, ConvStep):
                 total, is_own = totals.get(inputs[0], (None, False))
-                found = _conv_backward(
-                    step, saved, dy, total if is_own and uses_blas else None, beside
-                )
+                folds = is_own and uses_blas and (beside or total.nbytes >= _WORTH_FOLDING)
+                found = _conv_backward(step, saved, dy, total if folds else None, beside)
             else:
                 found = step.backward(saved, dy)
             gradients[share] = found[len(inputs) :]
@@ -139,6 +157,11 @@ class _Beside:
 
 
 _side_stream: Any = cache(torch.cuda.Stream)
+
+
+def _lean(step: Step) -> Step:
+    """It keeps the same tensors, so a backward pass may take either."""
+    return step._replace(kernels={}) if isinstance(step, ConvStep) and not step.pays_alone else step
 
 
 def _conv_backward(

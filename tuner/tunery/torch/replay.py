@@ -95,7 +95,7 @@ def replay_if_faster(
         return None
     x = x.detach().to(program.dtype)
 
-    def launch(uses_blas: bool = True) -> int:
+    def launch(program: Program, uses_blas: bool = True) -> int:
         """Gives the bytes that the forward pass keeps."""
         y, kept = program.forward(x, keeps=has_backward)
         nbytes = sum(each.nbytes for each in chain([x, y], *kept) if each is not None)
@@ -106,15 +106,15 @@ def replay_if_faster(
     def lag() -> float:
         _cuda.synchronize()
         started = time.perf_counter()
-        launch()
+        launch(program)
         launched = time.perf_counter()
         _cuda.synchronize()
         return (time.perf_counter() - launched) / (launched - started)
 
     with torch.inference_mode(False), torch.no_grad(), _cuda.device(x.device):
         try:
-            # cuDNN can't choose algorithms in a capture: neither in this one, nor in the caller's.
-            nbytes = max(launch(uses_blas=False), launch())
+            # cuDNN can't choose algorithms in a capture, nor should it while the lag is timed.
+            nbytes = max(launch(program.as_captured(), uses_blas=False), launch(program))
             if max(lag() for _ in range(_SAMPLES)) > _MOST_LAG:
                 return None
             has_room = nbytes <= _MOST_MEMORY * _cuda.mem_get_info()[0]
