@@ -11,8 +11,8 @@ from dataclasses import replace
 from functools import cache, lru_cache
 from typing import Any, cast
 
-from tunery.errors import InputError
-from tunery.primitives.implementation import Primitive
+from tunery.errors import InputError, TuneryError
+from tunery.primitives.implementation import Implementation, Primitive
 from tunery.primitives.problem import Problem
 from tunery.primitives.syntax import split_name
 
@@ -28,7 +28,12 @@ def kinds() -> tuple[str, ...]:
 def primitive(kind: str) -> Primitive[Any]:
     """A primitive, with the implementations of other packages just before its reference."""
     own = _own_primitive(kind)
-    added = [entry.load() for entry in _entry_points(f"tunery.implementations.{kind}").values()]
+    added, names = [], {each.name for each in own.implementations}
+    for entry in _entry_points(f"tunery.implementations.{kind}").values():
+        added.append(each := _load(entry, Implementation))
+        if each.name in names:  # results name their implementation, so they would be confused
+            raise TuneryError(f"{_named(entry)} is called {each.name}, as another for {kind} is")
+        names.add(each.name)
     return replace(own, implementations=(*own.implementations[:-1], *added, own.reference))
 
 
@@ -94,8 +99,25 @@ def _own_primitive(kind: str) -> Primitive[Any]:
     if kind in _built_in_kinds():
         return cast(Primitive[Any], importlib.import_module(f"{__name__}.{kind}").PRIMITIVE)
     if kind in kinds():
-        return cast(Primitive[Any], _entry_points("tunery.primitives")[kind].load())
+        added: Primitive[Any] = _load(entry := _entry_points("tunery.primitives")[kind], Primitive)
+        if (own := added.problem_type.kind) != kind:
+            raise TuneryError(f"{_named(entry)} must have its problems' kind, {own}, as its name")
+        return added
     raise InputError(f"unknown kind of problem; use {', '.join(kinds())}", kind)
+
+
+def _load(entry: Any, wanted: type) -> Any:
+    try:
+        loaded = entry.load()
+    except (ImportError, AttributeError) as error:
+        raise TuneryError(f"{_named(entry)} can't be loaded: {error}") from error
+    if not isinstance(loaded, wanted):
+        raise TuneryError(f"{_named(entry)} must name an instance of {wanted.__name__}")
+    return loaded
+
+
+def _named(entry: Any) -> str:
+    return f'the entry point `{entry.name} = "{entry.value}"` in {entry.group}'
 
 
 def _entry_points(group: str) -> dict[str, Any]:
