@@ -44,6 +44,7 @@ class Launcher:
         self._borrowed = tuple(each for each in scratch if each not in self._kept)
         self._sets: dict[Hashable, dict[str, Any]] = {}
         self._enqueuing = threading.Lock()  # two threads' steps on one stream must not interleave
+        self._only_launches = len(executable.plan.kernels) == len(executable.plan.steps)
         self._bind = lru_cache(REMEMBERED_PLACEMENTS)(self._check_and_bind)
 
     def launch(self, addresses: tuple[int, ...], values: Mapping[str, Any], stream: Stream) -> None:
@@ -54,7 +55,7 @@ class Launcher:
             for scratch in self._borrowed:
                 owner, address = self._borrow(scratch.nbytes)
                 owners.append(owner)
-                bindings[scratch.name] = _pointer(address, scratch.nbytes, self._ordinal)
+                bindings[scratch.name] = self._handle(address, scratch.nbytes)
         if not self._kept:
             return self._executable.run(bindings, stream)
         with self._enqueuing:
@@ -64,7 +65,12 @@ class Launcher:
     def _check_and_bind(self, addresses: tuple[int, ...]) -> dict[str, Any]:
         self._signature.require_placement(addresses)
         pairs = zip(self._signature.tensors, addresses, strict=True)
-        return {each.name: _pointer(at, each.nbytes, self._ordinal) for each, at in pairs}
+        return {each.name: self._handle(at, each.nbytes) for each, at in pairs}
+
+    def _handle(self, address: int, nbytes: int) -> Any:
+        if self._only_launches:  # what CuPy would make of a memory pointer, at every launch
+            return cupy.cuda.function.CIntptr(address)
+        return _pointer(address, nbytes, self._ordinal)
 
     def _scratch_for(self, stream: Stream) -> dict[str, Any]:
         handle = stream.ptr

@@ -92,6 +92,8 @@ class OpenClCall(DeviceCall):
     def _place(self, name: str, array: Any) -> tuple[Any, int]:
         """A buffer that starts at the array, and an address that is unique across buffers."""
         data = array.base_data
+        if type(data) is cl.Buffer and not array.offset and data.get_info(_PARENT) is None:
+            return data, data.int_ptr << 64
         if not array.size:
             return self._backend.allocate(0).handle, 0
         if not isinstance(data, cl.MemoryObjectHolder):
