@@ -6,6 +6,7 @@ import pytest
 
 from tests.primitives.conv.cases import assert_implementation, random_inputs
 from tunery.backends.executor import Executable
+from tunery.backends.libraries import loading_s
 from tunery.backends.recorded import recorded_device
 from tunery.errors import DeviceError
 from tunery.plan import LibraryCall
@@ -188,6 +189,14 @@ def test_a_dense_problem_opens_with_cudnn_s_first_ten_plans():
     openers, configs = list(Cudnn().openers(problem, H100)), list(Cudnn().configs(problem, H100))
     assert all(each in configs for each in openers)
     assert {each["rank"] for each in openers if each["route"] == "plain"} == set(range(10))
+
+
+def test_a_bias_is_also_given_to_the_engines_that_need_no_compiling():
+    problem = parse_problem(f"--dir=FWD_D --dt=f16 --bia-dt=f16 {SHAPE}")
+    plans = [Cudnn().plan(problem, H100, each) for each in Cudnn().openers(problem, H100)]
+    ready = [library_call(each) for each in plans if not loading_s(each)]
+    assert len(ready) > 1
+    assert all(call.args[:4] == ("src", "weights", "bias", "dst") for call in ready)
 
 
 def test_a_similar_problem_takes_over_a_winners_route_but_not_its_rank_or_workspace():

@@ -71,10 +71,13 @@ class Graph:
     excluded_notes: Sequence[str]  # engines with one of these numerical notes are passed over
     excluded_names: Sequence[str]  # as are these plans, like eng5_k2=1, and these engines
 
-    def call(self, version: str, rank: int, workspace: Scratch, args: Sequence[str]) -> LibraryCall:
-        """The plan of a rank among those that fit the workspace. `args` names the inputs and
-        then the output."""
+    def call(
+        self, version: str, rank: int, workspace: Scratch, args: Sequence[str], *, may_compile: bool
+    ) -> LibraryCall:
+        """The plan of a rank among those that fit the workspace and, unless cuDNN `may_compile`
+        one, are precompiled. `args` names the inputs and then the output."""
         request = {"rank": rank, "workspace_bytes": workspace.nbytes, "graph": asdict(self)}
+        request["may_compile"] = may_compile
         return LibraryCall(NAME, version, json.dumps(request), (*args, workspace.name))
 
 
@@ -97,7 +100,8 @@ def version() -> str | None:
 def loading_s(call: LibraryCall) -> float:
     """The front end compiles a fused plan without releasing the interpreter, and offers other
     plans to a process with no GPU, so the work can't move to a thread or to a compile's fork."""
-    return _COMPILING_S if json.loads(call.request)["graph"]["fused"] else 0.0
+    request = json.loads(call.request)
+    return _COMPILING_S if request["graph"]["fused"] and request["may_compile"] else 0.0
 
 
 def load(backend: Backend, call: LibraryCall) -> Runner:
@@ -110,7 +114,7 @@ def load(backend: Backend, call: LibraryCall) -> Runner:
     request, session = json.loads(call.request), _session(backend)
     with session.lock, session.device, _calling():
         plans = _plans(session, json.dumps(request["graph"]))
-        index = plans.build(request["rank"], request["workspace_bytes"])
+        index = plans.build(request["rank"], request["workspace_bytes"], request["may_compile"])
     scalars = {i for i, each in enumerate(request["graph"]["inputs"]) if each["by_value"]}
 
     def run(args: Sequence[Any], stream: Stream) -> None:
@@ -162,7 +166,7 @@ class _Plans:
             index for name, index in firsts.items() if not excluded & {name, *name.split("_")}
         ]
 
-    def build(self, rank: int, workspace_bytes: int) -> int:
+    def build(self, rank: int, workspace_bytes: int, may_compile: bool) -> int:
         """The index of the plan of a rank, or of the next one after it that works.
 
         Plans that can't be built or don't fit have no rank. Those that cuDNN would have to
@@ -173,12 +177,11 @@ class _Plans:
         def works(index: int) -> bool:
             return self._workspace_bytes(index) <= workspace_bytes
 
-        slow = cudnn.behavior_note.RUNTIME_COMPILATION
-        ranked = (
-            index
-            for index in self._indices
-            if slow in self.graph.get_behavior_notes_for_plan_at_index(index) or works(index)
-        )
+        def is_ranked(index: int) -> bool:
+            notes = self.graph.get_behavior_notes_for_plan_at_index(index)
+            return may_compile if cudnn.behavior_note.RUNTIME_COMPILATION in notes else works(index)
+
+        ranked = filter(is_ranked, self._indices)
         for index in filter(works, islice(ranked, rank, None)):
             return index
         raise DeviceError(f"cuDNN has no plan of rank {rank} within the workspace and precision")

@@ -15,7 +15,8 @@ from tunery.device import Device
 from tunery.dtypes import DataType
 from tunery.plan import Plan, Scratch
 from tunery.primitives.conv import cudnn_graph, reductions
-from tunery.primitives.conv.cudnn_graph import FUSED, NCHW, PLAIN, SEPARATE
+from tunery.primitives.conv.cudnn_cost import convolving_us
+from tunery.primitives.conv.cudnn_graph import BIASED, FUSED, NCHW, PLAIN, SEPARATE
 from tunery.primitives.conv.problem import FLOATS, Conv
 from tunery.primitives.conv.staging import Staging, stored_as
 from tunery.primitives.implementation import Implementation
@@ -24,10 +25,9 @@ from tunery.records import Config
 _MIB = 2**20
 # PyTorch's benchmark mode times the first ten plans. A generated one takes cuDNN a third of a
 # second to compile, and its heuristics rank those well.
-_RANKS = {PLAIN: 10, NCHW: 10, FUSED: 4, SEPARATE: 2}
-_OPENERS = {PLAIN: 10, NCHW: 10, FUSED: 1, SEPARATE: 0}
+_RANKS = {PLAIN: 10, NCHW: 10, BIASED: 10, FUSED: 4, SEPARATE: 2}
+_OPENERS = {PLAIN: 10, NCHW: 10, BIASED: 10, FUSED: 1, SEPARATE: 0}
 _FRUGAL_RANKS = 2  # that are also offered with hardly any workspace
-_VECTOR_BYTES = 16
 
 
 class Cudnn(Implementation[Conv]):
@@ -77,7 +77,7 @@ class Cudnn(Implementation[Conv]):
     def expected_us(self, problem: Conv, device: Device, config: Config) -> float:
         staging = _staging(problem, device, str(config["route"]))
         inner = staging.problem
-        time_us = _convolving_us(inner, device)
+        time_us = convolving_us(inner, device)
         # What follows is only an order: cuDNN's own first choice, then the others.
         is_later = config["route"] != _routes(problem)[0] or config["workspace_mib"] == 1
         time_us *= 1 + 0.02 * int(config["rank"]) + 0.01 * is_later
@@ -94,7 +94,8 @@ class Cudnn(Implementation[Conv]):
         workspace = Scratch("workspace", int(config["workspace_mib"]) * _MIB)
         graph, inputs = cudnn_graph.describe(inner, route)
         output = "sums" if route == SEPARATE else inner.operands[inner.result].name
-        call = graph.call(device.libraries[NAME], int(config["rank"]), workspace, [*inputs, output])
+        version, rank, args = device.libraries[NAME], int(config["rank"]), [*inputs, output]
+        call = graph.call(version, rank, workspace, args, may_compile=route != BIASED)
         plan = Plan((call,), (workspace,))
         if route == SEPARATE:
             plan += Plan(scratch=(Scratch(output, 4 * reductions.partial_layout(inner).span),))
@@ -110,40 +111,6 @@ def _staging(problem: Conv, device: Device, route: str) -> Staging:
     return Staging(problem, stored_as(problem, src=tag, weights=tag, dst=tag, types=types), device)
 
 
-def _convolving_us(problem: Conv, device: Device) -> float:
-    """Roughly what the best engine takes on an H100."""
-    shape, floor_us = problem.geometry, problem.floor_us(device)
-    if shape.groups > 1 or shape.ic <= 4:
-        scalar_us = 2 * problem.flops / device.f32_gflops / 1e3
-        if shape.is_depthwise:
-            return 4 + max(2.5 * floor_us, 2 * scalar_us)
-        is_odd = shape.groups > 1 and (shape.ic % 4 != 0 or shape.oc % 4 != 0)
-        return 30 + max(4 * floor_us, scalar_us) if is_odd else 4 + 4 * floor_us
-    is_strict = cudnn_graph.is_strict_f32(problem)
-    # Matrix units come near their peak only with many channels, and once the device has filled.
-    peak_us, channels = problem.arithmetic_us(device), max(16, min(shape.ic, shape.oc))
-    arithmetic_us = (2.3 if is_strict else 0.95 + 45 / channels) * peak_us + min(peak_us / 2, 4)
-    # Few engines split the sum of an image's element, so a small problem waits for its length.
-    length = problem.terms * _factor_type(problem).size * (not problem.is_backward_weights)
-    time_us = 2.5 + max(1.1 * floor_us, arithmetic_us, length / (100 if is_strict else 1000))
-    return time_us if _is_aligned(problem) or is_strict else 6 + 1.5 * time_us
-
-
-def _factor_type(problem: Conv) -> DataType:
-    return DataType.F32 if len(problem.operand_types) > 1 else next(iter(problem.operand_types))
-
-
-def _is_dense(problem: Conv) -> bool:
-    """Whether engines can load whole vectors of channels as they lie. Only those widen a result."""
-    shape = problem.geometry
-    return shape.groups == 1 and shape.ic * _factor_type(problem).size % _VECTOR_BYTES == 0
-
-
-def _is_aligned(problem: Conv) -> bool:
-    oc_bytes = problem.geometry.oc * _factor_type(problem).size
-    return _is_dense(problem) and oc_bytes % _VECTOR_BYTES == 0
-
-
 def _has_channels_first(problem: Conv) -> bool:
     first, last = stored_as(problem, src="abx", dst="abx"), stored_as(problem)
     return (problem.src, problem.dst) == (first.src, first.dst) != (last.src, last.dst)
@@ -153,13 +120,17 @@ def _has_channels_first(problem: Conv) -> bool:
 def _ample_mib(problem: Conv, route: str) -> int:
     """Room for a split sum's parts, and for copies of the tensors where an engine may have to
     pad or transpose them. That was enough for every first choice seen on an H100."""
-    copies = not _is_aligned(problem) or route == NCHW or _factor_type(problem) is DataType.F32
+    copies = (
+        not cudnn_graph.is_aligned(problem)
+        or route == NCHW
+        or cudnn_graph.factor_type(problem) is DataType.F32
+    )
     return 32 + copies * ceil_div(2 * problem.bytes_moved, _MIB)
 
 
 @lru_cache(maxsize=256)
 def _routes(problem: Conv) -> tuple[str, ...]:
-    dtype, is_dense = _factor_type(problem), _is_dense(problem)
+    dtype, is_dense = cudnn_graph.factor_type(problem), cudnn_graph.has_whole_vectors(problem)
     inner = stored_as(problem, types=dict.fromkeys(problem.factors, dtype))
     if (
         not problem.has_epilogue
@@ -168,6 +139,17 @@ def _routes(problem: Conv) -> tuple[str, ...]:
     ):
         fused = (FUSED,) * (is_dense and not cudnn_graph.is_strict_f32(inner))
         return (NCHW,) * _has_channels_first(problem) + (PLAIN, *fused)
-    return (FUSED,) * cudnn_graph.can_fuse(inner) + (SEPARATE,) * (
-        is_dense or dtype is DataType.F32
+    can_fuse, is_strict = cudnn_graph.can_fuse(inner), cudnn_graph.is_strict_f32(inner)
+    has_only_bias = problem.has_epilogue and not problem.attributes.changes_values
+    is_biased = (
+        can_fuse
+        and has_only_bias
+        and dtype in FLOATS
+        and (is_strict or cudnn_graph.is_aligned(problem))
     )
+    routes = {
+        FUSED: can_fuse and not (is_biased and is_strict),
+        BIASED: is_biased,
+        SEPARATE: is_dense or dtype is DataType.F32,
+    }
+    return tuple(route for route, serves in routes.items() if serves)

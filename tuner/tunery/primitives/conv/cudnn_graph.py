@@ -14,9 +14,11 @@ from tunery.primitives.post_ops import ELTWISE, PostOp
 # How the result gets from the sums to memory.
 PLAIN = "plain"  # as it is, by a precompiled engine
 FUSED = "fused"  # through scales, bias and post-ops, in a kernel that cuDNN mostly generates
+BIASED = "biased"  # through a bias alone, which precompiled engines can add too
 NCHW = "nchw"  # like `plain`, on tensors that have their channels first
 SEPARATE = "separate"  # into an f32 buffer, which a kernel of ours then finishes
 
+_VECTOR_BYTES = 16
 _OPERATIONS = {"dst": "conv_fprop", "src": "conv_dgrad", "weights": "conv_wgrad"}
 _FUNCTIONS = {
     "abs": "abs",
@@ -39,6 +41,22 @@ def post_padding(window: Window) -> int | None:
 def is_strict_f32(problem: Conv) -> bool:
     """Such a problem can't use matrix units, which all the generated kernels do."""
     return problem.operand_types == {DataType.F32} and not problem.allows_tf32
+
+
+def factor_type(problem: Conv) -> DataType:
+    """Factors of two types are both staged as f32."""
+    return DataType.F32 if len(problem.operand_types) > 1 else next(iter(problem.operand_types))
+
+
+def has_whole_vectors(problem: Conv) -> bool:
+    """Whether engines can load the input's channels as they lie. Only those widen a result."""
+    shape = problem.geometry
+    return shape.groups == 1 and shape.ic * factor_type(problem).size % _VECTOR_BYTES == 0
+
+
+def is_aligned(problem: Conv) -> bool:
+    oc_bytes = problem.geometry.oc * factor_type(problem).size
+    return has_whole_vectors(problem) and oc_bytes % _VECTOR_BYTES == 0
 
 
 def can_fuse(problem: Conv) -> bool:
@@ -71,7 +89,7 @@ def describe(problem: Conv, route: str) -> tuple[Graph, tuple[str, ...]]:
     # The front end's backward for data takes the gradient first.
     for name in problem.factors[:: -1 if problem.is_backward_data else 1]:
         builder.tensor(operands[name].name, shapes[name], operands[name].dtype)
-    if route == FUSED and problem.is_forward:
+    if route in (FUSED, BIASED) and problem.is_forward:
         _fuse(builder, problem)
     if route in (FUSED, SEPARATE) and not builder.operations() and not is_strict_f32(problem):
         builder("identity", _Step(0))  # only a graph of several operations gets fusion engines

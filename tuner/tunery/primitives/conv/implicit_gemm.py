@@ -98,10 +98,13 @@ class ImplicitGemm(Implementation[Conv]):
         load, tiling, splits = _load(problem, device), fields(Tiling, config), int(config["splits"])
         tiles = load.shape.tiles(tiling.tile_m, tiling.tile_n)
         groups = ceil_div(tiles * splits, device.compute_units)
-        # Filling the pipeline and storing the sums take about as long as 18 more values of k.
-        steps = -(-load.shape.steps / splits // tiling.tile_k) + 18 / tiling.tile_k
-        time_us = steps * self.step_us(device, tiling, load.vec, groups) * load.slowness
-        time_us = max(timing.LAUNCH_US + time_us, load.memory_us) + load.others_us
+        # Filling the pipeline and storing the sums take about as long as 8 more values of k.
+        steps = -(-load.shape.steps / splits // tiling.tile_k) + 8 / tiling.tile_k
+        # With few work-groups, a step lasts as long as its loads take to come.
+        waiting_us = 0.42 + 0.055 * tiling.loads / load.vec
+        working_us = 1.2 * load.slowness * self.step_us(device, tiling, load.vec, groups)
+        busy_us = steps * timing.overlapped(2, working_us, waiting_us)
+        time_us = 0.4 + timing.overlapped(3, busy_us, load.memory_us) + load.others_us
         return time_us + (load.combining.expected_us(splits) if splits > 1 else 0)
 
     def transferable(self, config: Config) -> Config:

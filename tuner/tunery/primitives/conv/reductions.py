@@ -13,7 +13,7 @@ from tunery.layout import Axis, Layout
 from tunery.plan import Launch, Plan, Scratch
 from tunery.primitives.conv import source
 from tunery.primitives.conv.problem import Conv, channels_last
-from tunery.primitives.conv.timing import LAUNCH_US, copying_us, streaming_us
+from tunery.primitives.conv.timing import PASS_US, copying_us, streaming_us
 from tunery.primitives.problem import Role, Tensor
 
 _ITEMS_A_UNIT = 1024  # that keep a GPU's memory busy
@@ -135,7 +135,7 @@ def bias_gradient(problem: Conv, device: Device) -> Plan:
 def bias_gradient_us(problem: Conv, device: Device) -> float:
     if not (chunks := _bias_chunks(problem, device)):
         return 0.0
-    return streaming_us(device, problem.operands["dst"].nbytes) + LAUNCH_US * (chunks > 1)
+    return streaming_us(device, problem.operands["dst"].nbytes) + PASS_US * (chunks > 1)
 
 
 def _bias_chunks(problem: Conv, device: Device) -> int:

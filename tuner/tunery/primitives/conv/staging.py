@@ -40,9 +40,9 @@ class Staging:
         for outer, inner in self._moved:
             before += Plan(scratch=(Scratch(inner.name, inner.nbytes),))
             if outer.role is not Role.OUTPUT:
-                before += nested_reorder(self.device, outer, inner).plan
+                before += nested_reorder(self.device, outer, inner)
             if outer.role is not Role.INPUT:
-                after += nested_reorder(self.device, inner, outer).plan
+                after += nested_reorder(self.device, inner, outer)
         names = {outer.name: inner.name for outer, inner in self._moved}
         return before + plan.nested("inner", names) + after
 

@@ -2,12 +2,13 @@
 
 from tunery.device import Device
 
-LAUNCH_US = 2.0
+LAUNCH_US = 2.0  # the least that a kernel with a pipeline takes
+PASS_US = 1.3  # and one that only loads and stores
 
 
 def streaming_us(device: Device, nbytes: float) -> float:
     """The time of one kernel that moves so many bytes."""
-    return LAUNCH_US + copying_us(device, nbytes)
+    return PASS_US + copying_us(device, nbytes)
 
 
 def copying_us(device: Device, nbytes: float) -> float:

@@ -1,5 +1,7 @@
 """The kernel's expected time."""
 
+from collections.abc import Iterable, Iterator
+from math import log, prod
 from typing import NamedTuple
 
 from tunery.codegen import ceil_div
@@ -17,34 +19,36 @@ _USABLE = {1: 1.0, 2: 1.0, 4: 0.91, 8: 0.85}
 class Costs(NamedTuple):
     """In cycles of one compute unit, unless named otherwise. They are fitted to an H100."""
 
-    launch_us: float = 1.6
-    start: float = 480.0  # of a work-group, until its first tile has come
-    latency: float = 540.0  # of later tiles, from the cache
-    missing: float = 210.0  # more, from memory
-    drain: float = 180.0  # between steps, without lag
-    sync: float = 8.4  # between any steps
-    product: float = 0.6  # for each cycle at the matrix units' peak
-    line: float = 1.5  # a tile's row of 128 bytes
-    window: float = 0.42  # more, under a kernel of several taps
-    ragged: float = 0.23  # more, where rows straddle taps and the cache is passed by
-    caching: float = 0.27  # more, through the cache
-    narrow: float = 1.1  # more, for each doubling of the copies in a row
-    turning: float = 2.0  # more, in a turned factor
-    copy: float = 17.0  # a warp's instructions for one copy
-    store: float = 0.18  # an element of the result
-    post_op: float = 0.024  # likewise, for each step of the epilogue
-    scatter: float = 0.054  # likewise, if it is stored alone
-    lone: float = 0.78  # times as long for one warpgroup's storing as for a full unit's
-    tail: float = 1.8  # the share of a wave that a last, short one takes
-    exchange: float = 900.0  # a cluster's barriers
-    gather: float = 0.2  # an element from another work-group
-    memory: float = 0.99  # for each µs of a copy of as many bytes
-    combine_us: float = 0.74
+    launch_us: float = 1.3
+    start: float = 850.0  # of a work-group, until its first tile has come
+    latency: float = 650.0  # of later tiles, from the cache
+    missing: float = 160.0  # more, from memory
+    drain: float = 230.0  # between steps, without lag
+    product: float = 0.7  # for each cycle at the matrix units' peak
+    line: float = 1.7  # a tile's row of 128 bytes
+    window: float = 0.36  # more, under a kernel of several taps
+    ragged: float = 0.13  # more, where rows straddle taps and the cache is passed by
+    caching: float = 0.13  # more, through the cache
+    narrow: float = 1.5  # more, for each doubling of the copies in a row
+    turning: float = 4.0  # more, in a turned factor
+    store: float = 0.16  # an element of the result
+    post_op: float = 0.027  # likewise, for each step of the epilogue
+    scatter: float = 0.03  # likewise, if it is stored alone
+    lone: float = 0.21  # the share of one warpgroup's storing that its work-group waits for
+    uneven: float = 0.86  # of the longest phase's extra steps
+    pairing: float = 0.02  # more, where clusters are split too
+    exchange: float = 1000.0  # a cluster's barriers
+    gather: float = 0.26  # an element from another work-group
+    memory: float = 0.97  # for each µs of a copy of as many bytes
+    combine_us: float = 1.0
     partials: float = 1.0  # for each µs of a copy of them
     cutting: float = 1.1  # likewise, for the pass that cuts f32 into pieces
-    unit_sharpness: float = 2.0
-    memory_sharpness: float = 2.5
-    step_sharpness: float = 2.0
+    # How nearly overlapping times come to the longest. See `overlapped`.
+    step_sharpness: float = 2.3  # products and loads
+    unit_sharpness: float = 2.6  # a unit's work and one work-group's waits
+    memory_sharpness: float = 1.4  # that and memory
+    mixing: float = 0.26  # more, for each other work-group, whose loads hide this one's ends
+    streaming: float = 0.26  # more, for the logarithm of the steps between the ends
 
 
 class Model:
@@ -62,30 +66,43 @@ class Model:
             self._fixed_us += costs.combine_us + costs.cutting * cutting_us
         taps = 1 if problem.is_backward_weights else problem.geometry.taps
         self._latency = costs.latency + costs.missing / taps
+        longest = prod(ceil_div(each.kernel, each.stride) for each in problem.geometry.windows)
+        longest *= problem.geometry.oc * problem.is_backward_data
+        self._unevenness = max(0.0, longest / work.matrices.steps - 1)
         self._lines = [self._line(*each) for each in zip(work.orders, work.vectors, strict=True)]
         self._storing = costs.store + costs.scatter * (4 // work.result_vec - 1)
         post_ops = sum(1 if each.kind in _PLAIN else 5 for each in attributes.post_ops)
         self._epilogue = costs.post_op * (post_ops + len(attributes.quantizers))
 
-    def expected_us(self, tile: Tile, design: Design) -> float:
-        work, costs, (*_, stages, cluster, splits, cached) = self._work, self._costs, design
+    def times(self, tile: Tile, designs: Iterable[Design]) -> Iterator[tuple[float, Design]]:
+        """The expected µs of a tile's designs."""
+        steps = self._step(tile, cached=False), self._step(tile, cached=True)
+        return ((self._expected_us(tile, each, steps[each.cached]), each) for each in designs)
+
+    def _expected_us(self, tile: Tile, design: Design, step: float) -> float:
+        work, costs, stages = self._work, self._costs, design.stages
+        cluster, splits = design.cluster, design.splits
         units = max(1, int(work.device.compute_units * _USABLE[cluster]))
         each_unit = ceil_div(tile.number * cluster * splits, units)
-        waves = max(1.0, each_unit / tile.resident(stages, cluster * splits))
-        waves += costs.tail * (-waves % 1)
+        resident = min(each_unit, tile.resident(stages, cluster * splits))
+        waves = ceil_div(each_unit, resident)
         steps = -(-work.matrices.steps // (work.tile_k * cluster * splits))
-        step, lags = self._step(tile, cached), lag(work, stages)
+        lags = lag(work, stages)
         storing = (self._storing + self._epilogue * (splits == 1)) / cluster
         storing += costs.gather * (cluster > 1)
         storing *= min(tile.rows, work.matrices.rows + 16) * tile.columns
         # A unit's work-groups overlap, so it is bound by their work or by one's waits.
         working = each_unit * (steps * step + storing)
-        alone = step + costs.sync + costs.drain * (not lags)
+        alone = step + costs.drain * (not lags)
         alone = max(alone, (step + self._latency) / (stages - 1 - lags))
         ending = storing * costs.lone / tile.warpgroups + costs.exchange * (cluster > 1)
         waiting = waves * (costs.start + steps * alone + ending)
+        waiting += costs.uneven * self._unevenness * steps * max(alone, resident * step)
         busy_us = overlapped(costs.unit_sharpness, working, waiting) / _CYCLES_A_US
-        time_us = self._fixed_us + overlapped(costs.memory_sharpness, busy_us, self._memory_us)
+        sharpness = costs.memory_sharpness + costs.mixing * (resident - 1)
+        sharpness += costs.streaming * log(steps + 1)
+        time_us = self._fixed_us + overlapped(sharpness, busy_us, self._memory_us)
+        time_us *= 1 + costs.pairing * (cluster > 1 and splits > 1)
         if splits > 1:
             time_us += costs.combine_us + costs.partials * splits * self._combining.split_us
         return time_us
@@ -93,9 +110,10 @@ class Model:
     def _line(self, order: str, vec: int) -> float:
         costs, doublings = self._costs, (WIDEST_COPY // (vec * self._work.size)).bit_length() - 1
         more = costs.turning if order == TURNED else costs.narrow * doublings
-        return costs.line + more + costs.window * (self._work.problem.geometry.taps > 1)
+        line = costs.line + more + costs.window * (self._work.problem.geometry.taps > 1)
+        return line * self._work.slices / 4
 
-    def _step(self, tile: Tile, cached: int) -> float:
+    def _step(self, tile: Tile, *, cached: bool) -> float:
         work, costs = self._work, self._costs
         terms = work.pieces * (work.pieces + 1) // 2
         # Narrow products wait for shared memory.
@@ -103,5 +121,4 @@ class Model:
         multiplying = costs.product * terms * work.slices / 4 * tile.rows * across
         loading = tile.rows * self._lines[0] + tile.columns * self._lines[1]
         loading *= 1 + (costs.caching if cached else costs.ragged * work.rereads)
-        issuing = tile.warpgroups * tile.copies * costs.copy
-        return overlapped(costs.step_sharpness, multiplying, work.pieces * max(loading, issuing))
+        return overlapped(costs.step_sharpness, multiplying, work.pieces * loading)

@@ -1,6 +1,7 @@
 """The shapes that the kernel can take, and what each needs of a compute unit."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
@@ -38,7 +39,6 @@ class Tile(NamedTuple):
     columns: int
     warpgroups: int
     number: int  # of such tiles in the result
-    copies: int  # by one thread, in each step
     registers: int
     most_resident: int
     stage_bytes: int
@@ -58,7 +58,6 @@ class Tile(NamedTuple):
         return Tile(
             *(work, rows, columns, warpgroups),
             number=work.matrices.tiles(rows, columns),
-            copies=a + b,
             registers=registers,
             most_resident=min(
                 nvidia.resident_by_registers(4 * warpgroups, registers), _MOST_RESIDENT
@@ -92,13 +91,13 @@ def tiles(work: Work) -> Iterator[Tile]:
 
 
 def designs(align: int, tile: Tile) -> Iterator[Design]:
-    work = tile.work
+    work, sizes = tile.work, (align, tile.rows, tile.columns, tile.warpgroups)
     for cluster, splits in _splits(work, tile.number):
         for stages in _stages(ceil_div(work.steps, cluster * splits)):
-            if tile.resident(stages, cluster * splits):
-                for cached in range(1 + work.rereads):
-                    sizes = tile.rows, tile.columns, tile.warpgroups
-                    yield Design(align, *sizes, stages, cluster, splits, cached)
+            if not tile.resident(stages, cluster * splits):
+                break
+            for cached in range(1 + work.rereads):
+                yield Design(*sizes, stages, cluster, splits, cached)
 
 
 def _columns(work: Work) -> list[int]:
@@ -120,11 +119,13 @@ def _columns(work: Work) -> list[int]:
 def _splits(work: Work, tiles: int) -> list[tuple[int, int]]:
     """Pairs of a cluster's size and a count of splits, which about fill the device."""
     units, found = work.device.compute_units, {(1, 1)}
+    fitting = (
+        0 if work.result_plane else reductions.most_splits(work.problem)
+    )  # parts are channels-last
     for cluster in _CLUSTERS if work.device.is_gpu else (1,):
         if cluster <= work.steps and tiles * cluster <= 2.5 * units:
             found.add((cluster, 1))
-        most = min(reductions.most_splits(work.problem), work.steps // (4 * cluster))
-        most *= not work.result_plane  # partial sums are channels-last
+        most = min(fitting, work.steps // (4 * cluster))
         for groups in (units, 2 * units, 4 * units) if cluster <= 2 else ():
             splits = min(most, groups // (tiles * cluster))
             if splits > 1 and (splits * cluster > _CLUSTERS[-1] or cluster == 1):
@@ -132,6 +133,7 @@ def _splits(work: Work, tiles: int) -> list[tuple[int, int]]:
     return sorted(found)
 
 
+@lru_cache(maxsize=256)
 def _stages(steps: int) -> list[int]:
     # Past this, every step is already on its way before the first is multiplied.
     enough = next((each for each in _STAGES if each - 1 - (each >= 4) >= steps), _STAGES[-1])

@@ -21,7 +21,7 @@ from tunery.primitives.implementation import Implementation
 from tunery.records import Config
 
 _OPENERS = 4
-_HOPELESS_FACTOR = 2.0  # of the best estimate
+_HOPELESS_FACTOR = 1.6  # of the best estimate; winners have come within 1.3
 _KERNELS = Path(__file__).with_name("kernels")
 _SOURCES = (
     Path(codegen.__file__).with_name("matrix.h"),
@@ -62,8 +62,12 @@ class WarpgroupGemm(Implementation[Conv]):
 
     def expected_us(self, problem: Conv, device: Device, config: Config) -> float:
         time_us = _ranked(problem, device)[fields(Design, config)]
-        time_us += timing.LAUNCH_US * _has_zero_point(problem)
+        time_us += timing.PASS_US * _has_zero_point(problem)
         return time_us + reductions.bias_gradient_us(problem, device)
+
+    def transferable(self, config: Config) -> Config:
+        """Tiles and splits follow from a problem's sizes, which the cost model knows."""
+        return {}
 
     def plan(self, problem: Conv, device: Device, config: Config) -> Plan:
         design = fields(Design, config)
@@ -78,12 +82,11 @@ class WarpgroupGemm(Implementation[Conv]):
 def _ranked(problem: Conv, device: Device) -> dict[Design, float]:
     """The designs that have a chance, best first, with their expected times. Without the others,
     a config that is adapted from another problem can't be far off."""
-    times = []
+    times: list[tuple[float, Design]] = []
     for align, work in works(problem, device).items():
         model = cost.Model(work)
-        times += [
-            (model.expected_us(t, each), each) for t in tiles(work) for each in designs(align, t)
-        ]
+        for tile in tiles(work):
+            times += model.times(tile, designs(align, tile))
     times.sort()
     return {design: us for us, design in times if us <= _HOPELESS_FACTOR * times[0][0]}
 
@@ -115,9 +118,6 @@ def _gemm(work: Work, design: Design, parts: reductions.Parts) -> Launch:
         "PRODUCTS": work.matrices.count,
         "HAS_ZERO_POINT": _has_zero_point(problem),
         "RESIDENT_GROUPS": tile.resident(design.stages, sharers),
-        "WAVE": tile.resident(design.stages, sharers) * device.compute_units,
-        "SHARE_LINES": 0,
-        "DEALS": 0,
         "SHARED_ELEMENTS": shared_bytes // 2,
     }
     offsets = [reads("offsets", DataType.S32)] * _has_zero_point(problem)

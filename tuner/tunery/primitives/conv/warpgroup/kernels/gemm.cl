@@ -17,14 +17,12 @@ KERNEL {
   const Product product = product_of(which % GROUPS, (which / GROUPS + rest) % (PRODUCTS / GROUPS));
 
   const u32 count = CEIL_DIV(product.steps, TILE_K), part = split * CLUSTER + rank;
-  const u32 begin = DEALS ? part * TILE_K : (u32)((u64)count * part / (SPLITS * CLUSTER)) * TILE_K;
-  const u32 end =
-      DEALS ? count * TILE_K : (u32)((u64)count * (part + 1) / (SPLITS * CLUSTER)) * TILE_K;
+  const u32 begin = (u32)((u64)count * part / (SPLITS * CLUSTER)) * TILE_K;
+  const u32 end = (u32)((u64)count * (part + 1) / (SPLITS * CLUSTER)) * TILE_K;
 
 #if FORWARD
   prefetch_epilogue(ARGUMENTS, product, m, n);
 #endif
-  prefetch_image(ARGUMENTS);
   Lines lines;
   find_lines(&lines, product, m, n);
   Sums sums = {0};

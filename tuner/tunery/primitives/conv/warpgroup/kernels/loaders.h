@@ -56,12 +56,13 @@ typedef struct {
   Place a[SLOTS(A)], b[SLOTS(B)];
 } Lines;
 
-// A TURNED matrix has too many slots to test each, so its lines past the end repeat the last.
+// A TURNED matrix has too many slots to test each, so its lines past the end start again. Lanes
+// that all copied the last one would wait for each other.
 #define FIND_LINE(X, x, first, count)                                                              \
   {                                                                                                \
     const bool repeats = HAS_LINES_AS_ROWS(X) && !X##_ALONG_K;                                     \
     const u32 line = first + SLOT_LINE(X, slot);                                                   \
-    lines->x[slot] = x##_line(product, repeats && X##_IS_RAGGED ? MIN(line, count - 1) : line);    \
+    lines->x[slot] = x##_line(product, repeats && X##_IS_RAGGED ? line % count : line);            \
     lines->x[slot].is_real |= repeats;                                                             \
   }
 
@@ -86,16 +87,6 @@ INLINE void find_lines(Lines* lines, Product product, u32 m, u32 n) {
 
 // A stage's copies are dealt out in `turns`, so that they can be spread between products.
 INLINE void copy_tiles(PARAMETERS, const Lines* lines, Product product, u32 k, Arena shared,
-                       u32 stage, const int turn,
-                       const int turns){COPY(A, a, 0) COPY(B, b, SLOTS(A))}
-
-// Work-groups start in turn, and between them walk through A's tensor from end to end. Each asks
-// the cache for the share of the one that will take its place, WAVE later.
-INLINE void prefetch_image(PARAMETERS) {
-  const u64 lines = (u64)A_SPAN * PIECES * ELEMENT_BYTES / LINE_BYTES;
-  const u64 first = (u64)(GROUP_ID + WAVE) * SHARE_LINES;
-  NO_UNROLL for (u32 line = THREAD_ID; line < SHARE_LINES && first + line < lines;
-                 line += THREADS) {
-    prefetch_line((GLOBAL const u8*)A_TENSOR + (first + line) * LINE_BYTES);
-  }
+                       u32 stage, const int turn, const int turns) {
+  COPY(A, a, 0) COPY(B, b, SLOTS(A))
 }

@@ -14,8 +14,6 @@ typedef struct {
 // uniform registers.
 INLINE u32 own_rows() { return THREADS > 128 ? shuffle_from(FIRST_BAND * BLOCK_BYTES, 0) : 0; }
 
-#define K_STRIDE (TILE_K * (DEALS ? SPLITS * CLUSTER : 1))
-
 // With LAG, one step's products are still running when the next step's start.
 #define AHEAD (STAGES - 1 - LAG)
 #define NEXT_STAGE(stage) ((stage) == (STAGES - 1) * STAGE_BYTES ? 0 : (stage) + STAGE_BYTES)
@@ -59,18 +57,18 @@ INLINE void take_step(PARAMETERS, Sums* sums, Sums* terms, const Lines* lines, P
 
 INLINE void sum_products(PARAMETERS, Sums* sums, const Lines* lines, Product product, u32 begin,
                          u32 end, Arena shared) {
-  const u32 rows = own_rows(), last = end + AHEAD * K_STRIDE;
+  const u32 rows = own_rows(), last = end + AHEAD * TILE_K;
   u32 k = begin, read = 0, written = 0;
-  NO_UNROLL for (; k < begin + AHEAD * K_STRIDE; k += K_STRIDE, written += STAGE_BYTES) {
+  NO_UNROLL for (; k < begin + AHEAD * TILE_K; k += TILE_K, written += STAGE_BYTES) {
     if (k < end) copy_tiles(ARGUMENTS, lines, product, k, shared, written, 0, 1);
     commit_copies();
   }
   Sums terms = {0};
   FOR_BANDS pin_sums((PIECES > 1 ? &terms : sums)->at[band]);
-  NO_UNROLL for (; k < end; k += K_STRIDE, read = NEXT_STAGE(read), written = NEXT_STAGE(written)) {
+  NO_UNROLL for (; k < end; k += TILE_K, read = NEXT_STAGE(read), written = NEXT_STAGE(written)) {
     take_step(ARGUMENTS, sums, &terms, lines, product, k, shared, rows, read, written, true);
   }
-  NO_UNROLL for (; k < last; k += K_STRIDE, read = NEXT_STAGE(read)) {
+  NO_UNROLL for (; k < last; k += TILE_K, read = NEXT_STAGE(read)) {
     take_step(ARGUMENTS, sums, &terms, lines, product, k, shared, rows, read, written, false);
   }
   await_products(0);
