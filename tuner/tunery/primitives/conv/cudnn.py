@@ -120,36 +120,33 @@ def _has_channels_first(problem: Conv) -> bool:
 def _ample_mib(problem: Conv, route: str) -> int:
     """Room for a split sum's parts, and for copies of the tensors where an engine may have to
     pad or transpose them. That was enough for every first choice seen on an H100."""
-    copies = (
-        not cudnn_graph.is_aligned(problem)
-        or route == NCHW
-        or cudnn_graph.factor_type(problem) is DataType.F32
-    )
+    is_single = cudnn_graph.factor_type(problem) is DataType.F32
+    copies = route == NCHW or is_single or not cudnn_graph.is_aligned(problem)
     return 32 + copies * ceil_div(2 * problem.bytes_moved, _MIB)
 
 
 @lru_cache(maxsize=256)
 def _routes(problem: Conv) -> tuple[str, ...]:
+    """Those that serve the problem, with the untuned choice first."""
     dtype, is_dense = cudnn_graph.factor_type(problem), cudnn_graph.has_whole_vectors(problem)
     inner = stored_as(problem, types=dict.fromkeys(problem.factors, dtype))
-    if (
-        not problem.has_epilogue
-        and dtype in FLOATS
-        and problem.storages[problem.result].dtype is dtype
-    ):
-        fused = (FUSED,) * (is_dense and not cudnn_graph.is_strict_f32(inner))
-        return (NCHW,) * _has_channels_first(problem) + (PLAIN, *fused)
-    can_fuse, is_strict = cudnn_graph.can_fuse(inner), cudnn_graph.is_strict_f32(inner)
-    has_only_bias = problem.has_epilogue and not problem.attributes.changes_values
-    is_biased = (
-        can_fuse
-        and has_only_bias
-        and dtype in FLOATS
-        and (is_strict or cudnn_graph.is_aligned(problem))
+    is_strict, keeps_type = (
+        cudnn_graph.is_strict_f32(inner),
+        inner.operands[inner.result].dtype is dtype,
     )
-    routes = {
-        FUSED: can_fuse and not (is_biased and is_strict),
-        BIASED: is_biased,
-        SEPARATE: is_dense or dtype is DataType.F32,
-    }
+    if dtype in FLOATS and keeps_type and not problem.has_epilogue:
+        routes = {
+            NCHW: _has_channels_first(problem),
+            PLAIN: True,
+            FUSED: is_dense and not is_strict,
+        }
+    else:
+        can_fuse = cudnn_graph.can_fuse(inner)
+        is_biased = can_fuse and problem.has_epilogue and not problem.attributes.changes_values
+        is_biased &= dtype in FLOATS and (is_strict or cudnn_graph.is_aligned(problem))
+        routes = {
+            FUSED: can_fuse and not (is_biased and is_strict),
+            BIASED: is_biased,
+            SEPARATE: is_dense or dtype is DataType.F32,
+        }
     return tuple(route for route, serves in routes.items() if serves)

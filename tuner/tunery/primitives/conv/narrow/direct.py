@@ -42,7 +42,7 @@ class _Portable(Narrow):
     def designs(self, problem: Conv, device: Device) -> Iterator[DirectDesign]:
         make = _gradient_designs if problem.is_backward_weights else _filter_designs
         for tiling in _tilings(self, problem, device):
-            designs = {each[2:]: each for each in make(tiling, device)}.values()
+            designs = {(e.threads, e.lanes, e.resident): e for e in make(tiling, device)}.values()
             yield from (each for each in designs if each.threads <= device.max_threads)
 
     def design(self, problem: Conv, device: Device, config: Config) -> DirectDesign:

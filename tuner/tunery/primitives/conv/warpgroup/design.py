@@ -119,9 +119,8 @@ def _columns(work: Work) -> list[int]:
 def _splits(work: Work, tiles: int) -> list[tuple[int, int]]:
     """Pairs of a cluster's size and a count of splits, which about fill the device."""
     units, found = work.device.compute_units, {(1, 1)}
-    fitting = (
-        0 if work.result_plane else reductions.most_splits(work.problem)
-    )  # parts are channels-last
+    # Partial sums are channels-last.
+    fitting = 0 if work.result_plane else reductions.most_splits(work.problem)
     for cluster in _CLUSTERS if work.device.is_gpu else (1,):
         if cluster <= work.steps and tiles * cluster <= 2.5 * units:
             found.add((cluster, 1))

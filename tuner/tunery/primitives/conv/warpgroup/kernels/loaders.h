@@ -58,16 +58,17 @@ typedef struct {
 
 // A TURNED matrix has too many slots to test each, so its lines past the end start again. Lanes
 // that all copied the last one would wait for each other.
-#define FIND_LINE(X, x, first, count)                                                              \
-  {                                                                                                \
-    const bool repeats = HAS_LINES_AS_ROWS(X) && !X##_ALONG_K;                                     \
+#define IS_TURNED(X) (HAS_LINES_AS_ROWS(X) && !X##_ALONG_K)
+#define FIND_LINES(X, x, first, count)                                                             \
+  FOR_SLOTS(X) {                                                                                   \
     const u32 line = first + SLOT_LINE(X, slot);                                                   \
-    lines->x[slot] = x##_line(product, repeats && X##_IS_RAGGED ? line % count : line);            \
-    lines->x[slot].is_real |= repeats;                                                             \
+    lines->x[slot] = x##_line(product, IS_TURNED(X) && X##_IS_RAGGED ? line % count : line);       \
+    lines->x[slot].is_real |= IS_TURNED(X);                                                        \
   }
 
 INLINE void find_lines(Lines* lines, Product product, u32 m, u32 n) {
-  FOR_SLOTS(A) FIND_LINE(A, a, m, ROWS) FOR_SLOTS(B) FIND_LINE(B, b, n, COLUMNS)
+  FIND_LINES(A, a, m, ROWS);
+  FIND_LINES(B, b, n, COLUMNS);
 }
 
 #define COPIES (PIECES * (SLOTS(A) + SLOTS(B)))
@@ -88,5 +89,6 @@ INLINE void find_lines(Lines* lines, Product product, u32 m, u32 n) {
 // A stage's copies are dealt out in `turns`, so that they can be spread between products.
 INLINE void copy_tiles(PARAMETERS, const Lines* lines, Product product, u32 k, Arena shared,
                        u32 stage, const int turn, const int turns) {
-  COPY(A, a, 0) COPY(B, b, SLOTS(A))
+  COPY(A, a, 0);
+  COPY(B, b, SLOTS(A));
 }
