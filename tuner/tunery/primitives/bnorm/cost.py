@@ -1,9 +1,12 @@
 """The parts of batch norm's cost model: a memory-bound kernel is as fast as its loads in flight."""
 
 from math import sqrt
+from operator import mul
+from typing import NamedTuple
 
 from tunery.codegen import ceil_div
 from tunery.device import Device
+from tunery.primitives.bnorm.knobs import Knobs
 from tunery.primitives.bnorm.problem import BatchNorm
 from tunery.primitives.bnorm.view import View
 
@@ -19,6 +22,61 @@ _RUN_EFFICIENCY = (
     (0, 0.15),
 )
 _VECTOR_EFFICIENCY = {1: 0.3, 2: 0.5, 4: 0.75, 8: 0.9, 16: 1.0, 32: 0.95}
+
+
+class OnePassTerms(NamedTuple):
+    """Of a GPU's kernel that sums nothing. Those that count bytes are in microseconds at the
+    device's bandwidth."""
+
+    launch: float
+    moved: float
+    wasted: float  # bytes, by how far short runs and idle lanes fall short
+    few_in_flight: float  # bytes, over those that a work item loads at once
+    long_groups: float  # bytes, times the kilobytes of a group: those at work lie further apart
+    groups: float  # on the busiest unit
+    coefficients: float  # thousands, that its work items fetch
+    elements: float  # thousands, that they write
+    rows_in_turn: float  # that one work item goes through
+    elements_in_turn: float
+
+
+_ONE_PASS_WEIGHTS = OnePassTerms(
+    launch=1.3,
+    moved=0.88,
+    wasted=0.1,
+    few_in_flight=0.01,
+    long_groups=0.00056,
+    groups=0.03,
+    coefficients=0.022,
+    elements=0.023,
+    rows_in_turn=0.0,
+    elements_in_turn=0.007,
+)
+
+
+def one_pass_us(problem: BatchNorm, device: Device, tensor: View, knobs: Knobs) -> float:
+    return sum(map(mul, _ONE_PASS_WEIGHTS, one_pass_terms(problem, device, tensor, knobs)), 0.0)
+
+
+def one_pass_terms(problem: BatchNorm, device: Device, tensor: View, knobs: Knobs) -> OnePassTerms:
+    lanes, moved = knobs.icb // tensor.ch, problem.bytes_moved / device.bandwidth_gbs / 1e3
+    groups = tensor.strips(lanes) * ceil_div(tensor.rows * lanes, knobs.uspb * knobs.wg)
+    busiest, elements = ceil_div(groups, device.compute_units), knobs.uspb * tensor.vec
+    in_flight = knobs.uspu * tensor.vec * problem.dtype.size
+    # Work items that have a ragged plane's edges or a mask's shared bytes take longer on each.
+    effort = 1 + bool(tensor.grain) + tensor.shares_vectors(lanes)
+    return OnePassTerms(
+        launch=1,
+        moved=moved,
+        wasted=moved * (1 / access_efficiency(problem, tensor, lanes) - 1),
+        few_in_flight=moved * (16 / in_flight) ** 2,
+        long_groups=moved * elements * problem.dtype.size * knobs.wg / 1e3,
+        groups=min(busiest, 32),
+        coefficients=min(busiest * knobs.wg, 4096) * tensor.ch / 1e3,
+        elements=min(busiest * knobs.wg * elements * effort, 65536) / 1e3,
+        rows_in_turn=knobs.uspb * effort,
+        elements_in_turn=elements,
+    )
 
 
 def launch_us(device: Device) -> float:

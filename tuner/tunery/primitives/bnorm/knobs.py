@@ -65,7 +65,7 @@ class Group:
     def searched(self) -> Iterator[Knobs]:
         device = self._device
         if not self._problem.reduces:
-            for uspb in (2, 4, 8) if device.is_gpu else (32, 256):
+            for uspb in (1, 2, 4, 8) if device.is_gpu else (32, 256):
                 yield self.fit(0, 1, uspb, uspb if device.is_gpu else 4, passes=1, fuse=0)
             return
         if self._can_fuse:

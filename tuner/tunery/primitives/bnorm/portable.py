@@ -13,11 +13,12 @@ from tunery.plan import Fill, Launch, Plan, Scratch
 from tunery.primitives.bnorm import cost, source
 from tunery.primitives.bnorm.knobs import Group, Knobs, searched
 from tunery.primitives.bnorm.problem import BatchNorm
-from tunery.primitives.bnorm.view import View, exact_view, wide_view
+from tunery.primitives.bnorm.view import SMALL_TENSOR, View, exact_view, wide_view
 from tunery.primitives.implementation import Implementation
 from tunery.records import Config
 
 _SECTOR_BYTES = 32
+_FAR_BYTES = 2**17
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ class Portable(Implementation[BatchNorm]):
         knobs = _knobs(config)
         tensor = self.view(problem, knobs.mv)
         lanes = knobs.icb // tensor.ch
+        if device.is_gpu and not problem.reduces:
+            return cost.one_pass_us(problem, device, tensor, knobs)
         strips, row_threads = tensor.strips(lanes), knobs.wg // lanes
         vector_bytes = tensor.vec * problem.dtype.size
         efficiency = cost.access_efficiency(problem, tensor, lanes)
@@ -111,7 +114,9 @@ class Portable(Implementation[BatchNorm]):
         if not device.is_gpu:
             return {8, exact_view(problem, 8).vec}
         full = 8 if problem.is_forward and problem.has_workspace else 16 // problem.dtype.size
-        return {8, full, exact_view(problem, full).vec}
+        is_small = not problem.reduces and problem.layout.span <= SMALL_TENSOR
+        narrow = (2, 4) if is_small and not problem.has_workspace else ()
+        return {8, full, exact_view(problem, full).vec, *narrow}
 
     def headers(self) -> list[Path]:
         return [*source.FORMULAS, source.KERNELS / "strip.h", source.KERNELS / "rows.h"]
@@ -167,7 +172,14 @@ class _Kernels:
             reads("used_centres", "f32", f"centres_{last_pass}"),
             reads("sums", "f32", f"sums_{last_pass}"),
         ] * self.problem.reduces
-        return Plan((self._launch("normalize", self._chunk_rows(self.knobs.uspb), {}, buffers),))
+        constants = {"STRIP_BY_STRIP": not self.problem.reduces and self._strips_lie_apart()}
+        chunk_rows = self._chunk_rows(self.knobs.uspb)
+        return Plan((self._launch("normalize", chunk_rows, constants, buffers),))
+
+    def _strips_lie_apart(self) -> bool:
+        """Whether each strip has long stretches of memory to itself."""
+        outer = (axis for axis in self.tensor.channel_axes if axis.weight <= self.knobs.icb)
+        return any(axis.stride * self.problem.dtype.size >= _FAR_BYTES for axis in outer)
 
     def _chunk_rows(self, rows_each: int) -> int:
         return rows_each * self.knobs.wg // self.lanes

@@ -102,10 +102,11 @@ class SingleLaunch(Implementation[BatchNorm]):
 
 
 def _evictions(problem: BatchNorm, device: Device, is_kept: bool) -> list[int]:
-    """Marked inputs always pay on a large tensor. Marked outputs may be faster too, but are left
-    unmarked while L2 could hand most of them to the next layer, which no trial would show."""
+    """Marked inputs always pay on a large tensor, and on a small one the compiler delays unmarked
+    loads. Marked outputs may be faster too, but are left unmarked while L2 could hand most of them
+    to the next layer, which no trial would show."""
     share = problem.tensors[0].nbytes / device.cache_bytes
-    return [0] * (share < 0.1) + [1] + [2] * (share > 0.75 or not is_kept)
+    return [0] * (0.02 < share < 0.1) + [1] + [2] * (share > 0.75 or not is_kept)
 
 
 def _split(

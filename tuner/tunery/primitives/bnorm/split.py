@@ -14,10 +14,11 @@ from tunery.codegen.nvidia import (
 from tunery.device import Device
 from tunery.primitives.bnorm import source
 from tunery.primitives.bnorm.problem import BatchNorm
-from tunery.primitives.bnorm.view import MOST_ROWS, View, exact_view, wide_view
+from tunery.primitives.bnorm.view import MOST_ROWS, SMALL_TENSOR, View, exact_view, wide_view
 
 _LEAST_BUSY = 0.75  # the share of threads that must have rows
 _SMALL_STRIP = 8192  # vectors: planes are worth putting side by side up to so many
+_FEW_ROWS = 12  # for one thread, which then keeps them all in registers
 _POLLED_WORDS = 36  # for one thread; more are worth it only beside many more rows
 
 
@@ -95,6 +96,9 @@ class Split:
             return
         available = min(MOST_REGISTERS, REGISTER_FILE // (block.threads * self.resident) // 8 * 8)
         most = min(steps, max(0, available - block.working_registers) // block.item_registers)
+        if block.vector_bytes < 16 and steps <= min(most, _FEW_ROWS):
+            yield steps, 0
+            return
         overflow = max(0, steps - self.shared_capacity)
         fewest = overflow if overflow <= most else 0
         for regs in sorted({fewest, max(fewest, most // 2), most}):
@@ -148,19 +152,46 @@ def _strips(problem: BatchNorm) -> Iterator[tuple[View, int]]:
     for lanes in (4, 8, 16, 32):
         if exact.run % (lanes * full) == 0 or (lanes * full % exact.run == 0 and exact.vec == full):
             continue
-        for alignment in dict.fromkeys((8, 2 * full, lanes * full)):
-            tensor = wide_view(problem, full, alignment)
+        # Rows start on a vector, a sector, half a line, a line, or a strip.
+        alignments = (8, *(full * min(lanes, each) for each in (2, 4, 8, lanes)))
+        for tensor in dict.fromkeys(wide_view(problem, full, each) for each in alignments):
             if tensor.fold > 1 and tensor.columns >= 0.7 * lanes * tensor.strips(lanes):
                 yield tensor, lanes
 
 
+def _narrow_strips(problem: BatchNorm) -> Iterator[tuple[View, int]]:
+    """Short vectors share a small tensor among more threads, each of which ends sooner."""
+    shortest = 4 if problem.is_forward and problem.has_workspace else 1  # for a mask's whole bytes
+    widths = (vec for vec in (1, 2, 4, 8) if shortest <= vec < 16 // problem.dtype.size)
+    for tensor in dict.fromkeys(exact_view(problem, vec) for vec in widths):
+        for lanes in tensor.lane_counts(2 if tensor.is_planar else WARP // tensor.ch)[-3:]:
+            yield tensor, lanes
+
+
 def all_splits(problem: BatchNorm, device: Device) -> Iterator[Split]:
     """Some have no placement."""
-    for threads, (tensor, lanes) in product((128, 256, 512), _strips(problem)):
-        if lanes * tensor.ch <= threads:
-            block = Block(problem, device, tensor, threads, lanes)
+    wide = list(_strips(problem))
+    narrow = list(_narrow_strips(problem)) if problem.layout.span <= SMALL_TENSOR else []
+    for threads, (tensor, lanes) in product((128, 256, 512), dict.fromkeys(wide + narrow)):
+        if lanes * tensor.ch > threads:
+            continue
+        block = Block(problem, device, tensor, threads, lanes)
+        if (tensor, lanes) in narrow and (quick := list(_in_one_wave(block))):
+            yield from quick
+        elif (tensor, lanes) in wide:
             yield from _in_clusters(block)
             yield from _in_grid(block)
+
+
+def _in_one_wave(block: Block) -> Iterator[Split]:
+    """Splits whose blocks all start at once, and whose threads have a few rows each."""
+    units = block.device.compute_units
+    for splits in _cluster_sizes(block.device):
+        groups = block.strips * splits
+        if groups * block.threads <= 256 * units or groups <= units:
+            split = Split(block, splits, ceil_div(groups, units), is_grid=False)
+            if (splits > 1) <= split.steps <= _FEW_ROWS:
+                yield split
 
 
 def _cluster_sizes(device: Device) -> tuple[int, ...]:

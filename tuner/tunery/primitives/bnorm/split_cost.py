@@ -19,11 +19,15 @@ class SplitTerms(NamedTuple):
     short_runs: float
     short_runs_in_waves: float  # strips that pass at different times share no DRAM pages
     unaligned_runs: float  # bytes in runs that start inside a sector
+    split_atoms: float  # bytes in runs that start inside half a line, which DRAM reads whole
     starved: float  # bytes, by how far the busiest multiprocessor is past what one can move
     instructions: float  # thousands, on the busiest multiprocessor
     warps: float  # on it too, each of which adds up its sums
     channels: float  # in its strips
     rows_in_turn: float  # that one thread goes through
+    channels_in_turn: float  # whose sums and coefficients it handles
+    parts_in_turn: float  # partial sums that a channel's owner adds up
+    lines: float  # thousands, that the busiest multiprocessor loads
     grid_trades: float
     polled_words: float  # thousands
     cluster_trades: float  # which longer kernels hide
@@ -45,32 +49,36 @@ class PlacementTerms(NamedTuple):
 
 
 _SPLIT_WEIGHTS = SplitTerms(
-    launch=1.8,
-    moved=0.83,
-    in_step=0.14,
-    short_runs=0.16,
-    short_runs_in_waves=1.2,
-    unaligned_runs=0.17,
-    starved=0.18,
-    instructions=0.14,
-    warps=0.014,
-    channels=0.094,
+    launch=1.6,
+    moved=0.86,
+    in_step=0.15,
+    short_runs=0.26,
+    short_runs_in_waves=1.5,
+    unaligned_runs=0.61,
+    split_atoms=0.1,
+    starved=0.14,
+    instructions=0.079,
+    warps=0.018,
+    channels=0.03,
     rows_in_turn=0.15,
-    grid_trades=0.5,
+    channels_in_turn=0.034,
+    parts_in_turn=0.0,
+    lines=0.0,
+    grid_trades=0.54,
     polled_words=0.11,
-    cluster_trades=0.043,
-    cluster_peers=0.17,
-    large_clusters=0.25,
+    cluster_trades=0.14,
+    cluster_peers=0.084,
+    large_clusters=0.33,
     mask_merges=1.5,
-    shared_edges=20.0,
+    shared_edges=24.0,
 )
 _PLACEMENT_WEIGHTS = PlacementTerms(
-    read_again_from_cache=0.42,
+    read_again_from_cache=0.48,
     read_again_from_memory=1.2,
-    cluttered_cache=0.2,
-    outputs_in_cache=0.22,
-    rows_in_slots=0.13,
-    crowded_clusters=0.17,
+    cluttered_cache=0.15,
+    outputs_in_cache=0.2,
+    rows_in_slots=0.16,
+    crowded_clusters=0.18,
 )
 
 
@@ -107,10 +115,11 @@ class Costs:
         in_step = 1 if split.is_grid else 1 / max(1, busiest) ** 0.5
         run_bytes = lanes * block.vector_bytes
         is_broken = not tensor.is_planar and lanes * tensor.vec < tensor.run
-        is_unaligned = is_broken and tensor.run * problem.dtype.size % 32 > 0
+        row_bytes = tensor.run * problem.dtype.size
         short = moved * is_broken * (32 / run_bytes) ** 1.5
         share = busiest * block.device.compute_units / split.splits * lanes / tensor.columns
         rows = split.steps + 1
+        loads = tensor.rows / split.step * (2 - problem.is_forward)
         # Instructions, roughly.
         per_element = 1 + 0.5 * (not problem.is_forward) + 0.2 * problem.has_workspace
         per_row = 10 + tensor.vec * per_element + 14 * (tensor.grain > 0 and not split.steady_step)
@@ -122,12 +131,16 @@ class Costs:
             in_step=min(moved, 12 * waves) * in_step,
             short_runs=short,
             short_runs_in_waves=short * (1 - 1 / waves),
-            unaligned_runs=moved * is_unaligned * min(1, 64 / run_bytes),
+            unaligned_runs=moved * is_broken * (row_bytes % 32 > 0) * min(1, 64 / run_bytes),
+            split_atoms=moved * is_broken * (row_bytes % 64 > 0) * min(1, 128 / run_bytes),
             starved=moved * max(0, share - 1.5),
             instructions=warps * rows * per_row / 1e3,
             warps=warps,
             channels=busiest * block.channels / 100,
             rows_in_turn=waves * rows * per_row / 100,
+            channels_in_turn=tensor.ch,
+            parts_in_turn=block.threads / WARP,
+            lines=min(1, warps * loads * max(1, WARP / lanes * is_broken) / 1e3),
             grid_trades=waves * split.is_grid,
             polled_words=busiest * split.traded_words * split.is_grid / 1e3,
             cluster_trades=is_cluster / max(1, moved),

@@ -9,6 +9,7 @@ from tunery.layout import Axis, merge_axes
 from tunery.primitives.bnorm.problem import BatchNorm
 
 MOST_ROWS = 4096  # for one work item: a longer sum in f32 loses digits
+SMALL_TENSOR = 2**20  # elements: up to so many, a GPU's time is mostly one work item's latency
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@
 //
 // icb       channels in a strip: wider reads longer runs of memory; narrower needs fewer blocks
 //           to agree, and lets a large tensor pass through the chip a few strips at a time
-// mv        elements in a vector: narrower ones may divide the layout's runs, and need no edges
+// mv        elements in a vector: narrower ones may divide the layout's runs, and need no edges;
+//           on a small tensor they also leave each thread fewer instructions
 // fold      points in a row: more fill the lanes of every strip, and leave more sums to trade
 // splits    blocks for each strip
 // sync      `cluster` trades sums through shared memory, quickly, among at most 16 blocks;
