@@ -1,3 +1,4 @@
+import random
 import re
 from dataclasses import replace
 
@@ -15,7 +16,7 @@ from tunery.measure.verifier import Verifier
 from tunery.primitives import parse_problem
 from tunery.primitives.reorder import PRIMITIVE
 from tunery.primitives.reorder.nested import nested_reorder
-from tunery.search.choices import Choices
+from tunery.search.choices import Choices, Selection
 
 EDGES = [
     "reorder --stag=aBx16b --dtag=aBx8b 1x17x9x5",
@@ -69,6 +70,24 @@ def test_inner_tiles_go_unchecked_and_those_at_the_edges_do_not(backend, compile
     plans = ((candidate, choices.plan(candidate)) for candidate, _ in choices.ranked())
     forked = next(e for e in plans if re.search("_IS_INNER .*<", e[1].kernels[0].source))
     assert_exact(backend, compiler, problem, [forked])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "--sdt=f16 --ddt=f16 --stag=nhwc 2x24x19x19",
+        "--sdt=bf16 --ddt=bf16 --dtag=nhwc 2x131x7x9",
+        "--sdt=s8 --ddt=s8 --stag=ABcd32a32b 3x37x25x25",
+        "--sdt=s8 --stag=acb --attr-scales=dst:per_dim_1 --attr-post-ops=sum:0.5 3x3x101",
+        "--ddt=u8 --stag=ba --strides=:320x1 --offsets=1:5 20x301",
+    ],
+)
+def test_rows_that_start_inside_a_sector_are_written_whole_by_skewed_tiles(backend, compiler, text):
+    problem = parse_problem(f"reorder {text}")
+    choices = Choices(problem, backend.device, Selection(only=("skewed",)))
+    ranked = [candidate for candidate, _ in choices.ranked()]
+    sample = [ranked[0], *random.Random(0).sample(ranked, 8 if backend.device.is_gpu else 2)]
+    assert_exact(backend, compiler, problem, [(each, choices.plan(each)) for each in sample])
 
 
 def test_real_reorders_equal_numpy_bit_for_bit(backend, compiler, shared_data):
@@ -161,7 +180,7 @@ def test_offsets_past_32_bits_are_right(backend, compiler):
 def test_a_nested_reorder_uses_the_names_of_its_tensors(backend, compiler):
     problem = parse_problem("reorder --ddt=bf16 --dtag=acdB8b 2x3x9x9")
     src, dst = (replace(each, name=f"outer_{each.name}") for each in problem.tensors)
-    plan = nested_reorder(backend.device, src, dst).plan
+    plan = nested_reorder(backend.device, src, dst)
     assert ([step.args for step in plan.steps], plan.scratch) == ([("outer_src", "outer_dst")], ())
     back = plan.nested("back", {"outer_src": "src", "outer_dst": "dst"})
     assert_exact(backend, compiler, problem, [("nested", back)])

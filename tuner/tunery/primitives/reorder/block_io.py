@@ -88,8 +88,7 @@ class BlockIo(Implementation[Reorder]):
             constants[f"{name}_SIZE"] = each.walk.item_bytes
             constants[f"{name}_COUNT"] = each.width // BLOCK_LANES
             if blocks.staging:
-                slot = " + ".join(each.terms(blocks.staging.axes(each.walk))) or "0"
-                constants[f"{name}_SLOT(item, element)"] = f"({slot})"
+                constants[f"{name}_SLOT(item, element)"] = each.slot(blocks.staging)
         device, files = intel.at_sub_group(device, BLOCK_LANES), (intel.BLOCK_IO, "block_io.cl")
         return one_launch(problem, device, files, constants, src.walk.tile.groups, threads)
 
@@ -99,7 +98,7 @@ def _blocks_of(problem: Reorder, config: Config) -> _Blocks:
 
 
 @lru_cache(maxsize=64)
-def _tiles_in_blocks(problem: Reorder) -> dict[tuple[int, int], _Blocks]:
+def _tiles_in_blocks(problem: Reorder) -> dict[tuple[int, ...], _Blocks]:
     found = {runs: _straight(walks) or _staged(walks) for runs, walks in tiles_of(problem).items()}
     return {runs: blocks for runs, blocks in found.items() if blocks}
 

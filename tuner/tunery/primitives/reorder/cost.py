@@ -5,6 +5,7 @@ gather's were set from trials of 23 on an H100.
 """
 
 from collections.abc import Sequence
+from math import prod
 
 from tunery.codegen import ceil_div
 from tunery.device import Device
@@ -18,12 +19,13 @@ class TileCost:
     def __init__(self, device: Device, sides: Sequence[tuple[Walk, int]]) -> None:
         tile, self._sides = sides[0][0].tile, sides
         self._launch_us, self._floor_us = _launch_us(device), tile.whole.problem.floor_us(device)
-        filled = tile.whole.elements / (tile.elements * tile.groups)
+        filled = tile.whole.elements / (prod(tile.pitches) * tile.groups)
         self._bytes = filled * sum(walk.elements * walk.item_bytes for walk, _ in sides)
         self._loss = (
             sum(_run_loss(walk, width) for walk, width in sides)
             + 0.16 * device.compute_units / tile.groups  # the last groups run alone
             + 0.2 * (1 - filled)
+            + 0.4 * (tile.elements / prod(tile.pitches) - 1)  # read twice
         )
 
     def expected_us(self, threads: int, staging: Side | None) -> float:

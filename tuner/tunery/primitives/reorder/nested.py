@@ -1,6 +1,5 @@
 """A reorder as a step of another primitive's plan."""
 
-from dataclasses import dataclass
 from functools import lru_cache
 
 from tunery.device import Device
@@ -10,14 +9,8 @@ from tunery.primitives.reorder import PRIMITIVE
 from tunery.primitives.reorder.problem import Reorder
 
 
-@dataclass(frozen=True)
-class NestedReorder:
-    plan: Plan
-    expected_us: float
-
-
 @lru_cache(maxsize=256)
-def nested_reorder(device: Device, src: Tensor, dst: Tensor) -> NestedReorder:
+def nested_reorder(device: Device, src: Tensor, dst: Tensor) -> Plan:
     """The cost model's choice for filling the buffer `dst.name`, padding included, from
     `src.name`. The tensors have one logical shape. The plan needs no scratch and no scalars."""
     problem = Reorder(src.dtype, dst.dtype, src.layout, dst.layout)
@@ -27,6 +20,5 @@ def nested_reorder(device: Device, src: Tensor, dst: Tensor) -> NestedReorder:
         if not each.refusal(problem, device)
         for config in each.configs(problem, device)
     )
-    expected_us, best, config = min(candidates, key=lambda candidate: candidate[0])
-    plan = best.plan(problem, device, config).nested(dst.name, {"src": src.name, "dst": dst.name})
-    return NestedReorder(plan, expected_us)
+    _, best, config = min(candidates, key=lambda candidate: candidate[0])
+    return best.plan(problem, device, config).nested(dst.name, {"src": src.name, "dst": dst.name})

@@ -44,7 +44,7 @@ class Staging:
 
     def piece(self, walk: Walk) -> int:
         """How many elements of the walk's vectors move to or from shared memory at once."""
-        most = VECTOR_BYTES // self.tile.whole.item_bytes(Side.SRC)
+        most = 1 if walk.skew else VECTOR_BYTES // self.tile.whole.item_bytes(Side.SRC)
         return widest(self.axes(walk), min(most, walk.width))
 
     @cached_property
@@ -71,7 +71,8 @@ def _stagings(tile: Tile, order: Side, walks: Sequence[Walk]) -> Iterator[Stagin
     item_bytes = tile.whole.item_bytes(Side.SRC)
     for factor, extent in enumerate(tile.extents):
         sizes = [axis.size for walk in walks for axis in walk.axes if axis.dim == factor]
-        for every in (1, 2, 4, 8, 16, 32):
+        # A skewed row may start at any step, so all its steps are alike.
+        for every in (1,) if tile.overlap(factor) else (1, 2, 4, 8, 16, 32):
             if every < extent and not any(size % every for size in sizes):
                 for gap_bytes in (4, 8, 16, 32):
                     staging = Staging(tile, order, factor, every, gap_bytes // item_bytes)

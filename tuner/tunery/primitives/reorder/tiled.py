@@ -1,4 +1,4 @@
-"""The two fast reorders. Each work-group moves one tile, straight or through shared memory."""
+"""The tiled reorders. Each work-group moves one tile, straight or through shared memory."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
@@ -23,14 +23,18 @@ _RUNS = tuple(2**power for power in range(3, 15))
 _THREADS = (64, 128, 256, 512)
 _SMALLEST_TILE_BYTES = 2048
 # What a work item holds at once.
-_MOST_ITEMS, _MOST_BYTES = 32, 128
+_MOST_ITEMS, _MOST_BYTES = 36, 128
 
 Walks = tuple[Walk, Walk]  # by side
+Tiles = dict[tuple[int, ...], Walks]  # by the values of `tile_parameters`
 
 
 class _Tiled(Implementation[Reorder]):
     """`src_run` and `dst_run` are about how many neighbouring elements a tile has on each side,
     and `order` is the side on which consecutive tiles are neighbours."""
+
+    kernel: str
+    tile_parameters: tuple[str, ...] = ("src_run", "dst_run")
 
     def refusal(self, problem: Reorder, device: Device) -> str | None:
         if refusal := factoring_refusal(problem):
@@ -42,27 +46,30 @@ class _Tiled(Implementation[Reorder]):
         )
 
     def configs(self, problem: Reorder, device: Device) -> Iterable[Config]:
-        tiles, extras = tiles_of(problem).items(), self._extras()
+        tiles, extras = self.tiles(problem).items(), self._extras()
         large = [(runs, walks) for runs, walks in tiles if _nbytes(walks) >= _SMALLEST_TILE_BYTES]
         has_large = any(any(self._threads(walks, device)) for _, walks in large)
-        for (src_run, dst_run), walks in large if has_large else tiles:
+        for key, walks in large if has_large else tiles:
             if counts := list(self._threads(walks, device)):
                 orders = [side.name.lower() for side in orders_of(walks[0].tile)]
-                runs = {"src_run": src_run, "dst_run": dst_run}
+                runs = dict(zip(self.tile_parameters, key, strict=True))
                 for threads, order, extra in product(counts, orders, extras):
                     yield {**runs, "threads": threads, "order": order, **extra}
 
     def expected_us(self, problem: Reorder, device: Device, config: Config) -> float:
         staging = _side(config, "staging") if "staging" in config else None
-        tile = _tile_cost(self, problem, device, int(config["src_run"]), int(config["dst_run"]))
+        tile = _tile_cost(self, problem, device, self._key(config))
         return tile.expected_us(int(config["threads"]), staging)
 
     def plan(self, problem: Reorder, device: Device, config: Config) -> Plan:
-        walks, threads = _walks_of(problem, config), int(config["threads"])
+        walks, threads = self.tiles(problem)[self._key(config)], int(config["threads"])
         order = _side(config, "order")
         src, dst = (Addressing(walk, width, threads, order) for walk, width in self.sides(walks))
         constants, groups = self._constants(src, dst, config), walks[0].tile.groups
-        return vector_launch(device, f"{self.name}.cl", (src, dst), constants, groups, threads)
+        return vector_launch(device, self.kernel, (src, dst), constants, groups, threads)
+
+    def tiles(self, problem: Reorder) -> Tiles:
+        return tiles_of(problem)
 
     @abstractmethod
     def _layout_refusal(self, whole: Factored) -> str | None: ...
@@ -73,6 +80,9 @@ class _Tiled(Implementation[Reorder]):
 
     @abstractmethod
     def _constants(self, src: Addressing, dst: Addressing, config: Config) -> Constants: ...
+
+    def _key(self, config: Config) -> tuple[int, ...]:
+        return tuple(int(config[name]) for name in self.tile_parameters)
 
     def _extras(self) -> list[Config]:
         return [{}]
@@ -91,7 +101,7 @@ class _Tiled(Implementation[Reorder]):
 
 
 class Copy(_Tiled):
-    name = "copy"
+    name, kernel = "copy", "copy.cl"
 
     def _layout_refusal(self, whole: Factored) -> str | None:
         if whole.order(Side.SRC)[:1] != whole.order(Side.DST)[:1]:
@@ -110,7 +120,7 @@ class Transpose(_Tiled):
     """`staging` is the side in whose order the tile lies in shared memory. That side moves whole
     vectors there, and the other one moves them in pieces."""
 
-    name = "transpose"
+    name, kernel = "transpose", "transpose.cl"
 
     def _layout_refusal(self, whole: Factored) -> str | None:
         is_same = whole.order(Side.SRC) == whole.order(Side.DST)
@@ -136,15 +146,14 @@ class Transpose(_Tiled):
         }
         for each in (src, dst):
             name, piece = each.walk.side.name, staging.piece(each.walk)
-            slot = " + ".join(each.terms(staging.axes(each.walk))) or "0"
-            constants[f"{name}_SLOT(item, element)"] = f"({slot})"
+            constants[f"{name}_SLOT(item, element)"] = each.slot(staging)
             constants[f"{name}_PIECE"] = piece
             constants[f"{name}_PIECE_TYPE"] = f"bytes{piece * item_bytes}"
         return constants
 
 
 @lru_cache(maxsize=64)
-def tiles_of(problem: Reorder) -> dict[tuple[int, int], Walks]:
+def tiles_of(problem: Reorder) -> Tiles:
     """Each distinct tile, under the longest runs that give it."""
     whole = factored(problem)
     assert whole
@@ -155,7 +164,7 @@ def tiles_of(problem: Reorder) -> dict[tuple[int, int], Walks]:
         runs_of[extents] = src_run, dst_run
     tiles = {runs: Tile(whole, extents) for extents, runs in runs_of.items()}
     return {
-        runs: (Walk(tile, Side.SRC, Side.SRC), Walk(tile, Side.DST, Side.DST))
+        runs: walks_through(tile)
         for runs, tile in tiles.items()
         if tile.elements <= _THREADS[-1] * _MOST_BYTES
     }
@@ -163,18 +172,18 @@ def tiles_of(problem: Reorder) -> dict[tuple[int, int], Walks]:
 
 @lru_cache(maxsize=64)
 def _tile_cost(
-    owner: _Tiled, problem: Reorder, device: Device, src_run: int, dst_run: int
+    owner: _Tiled, problem: Reorder, device: Device, key: tuple[int, ...]
 ) -> cost.TileCost:
     """Configs that follow one another in the list mostly share a tile."""
-    return cost.TileCost(device, owner.sides(tiles_of(problem)[src_run, dst_run]))
+    return cost.TileCost(device, owner.sides(owner.tiles(problem)[key]))
 
 
 def _nbytes(walks: Walks) -> int:
     return max(walk.elements * walk.item_bytes for walk in walks)
 
 
-def _walks_of(problem: Reorder, config: Config) -> Walks:
-    return tiles_of(problem)[int(config["src_run"]), int(config["dst_run"])]
+def walks_through(tile: Tile) -> Walks:
+    return Walk(tile, Side.SRC, Side.SRC), Walk(tile, Side.DST, Side.DST)
 
 
 def _side(config: Config, name: str) -> Side:

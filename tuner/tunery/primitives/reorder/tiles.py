@@ -15,19 +15,42 @@ LINE_BYTES = 128
 
 
 @dataclass(frozen=True)
+class Skew:
+    """Along the destination's innermost factor, each row of a tile is written from the sector
+    boundary before it. So the tile starts a sector early, and overlaps the one before."""
+
+    factor: int
+    sector: int  # in elements
+    width: int  # of the destination's vectors
+
+
+@dataclass(frozen=True)
 class Tile:
     whole: Factored
     extents: tuple[int, ...]  # by factor
+    skew: Skew | None = None
 
     @property
     def elements(self) -> int:
         return prod(self.extents)
 
+    def overlap(self, number: int) -> int:
+        """Of neighbouring tiles along a factor."""
+        return self.skew.sector if self.skew and self.skew.factor == number else 0
+
+    @cached_property
+    def pitches(self) -> tuple[int, ...]:
+        """How far apart tiles start along each factor."""
+        return tuple(extent - self.overlap(number) for number, extent in enumerate(self.extents))
+
     @cached_property
     def counts(self) -> tuple[int, ...]:
         """How many tiles lie along each factor."""
-        pairs = zip(self.whole.factors, self.extents, strict=True)
-        return tuple(ceil_div(factor.size, extent) for factor, extent in pairs)
+        pairs = enumerate(zip(self.whole.factors, self.pitches, strict=True))
+        return tuple(
+            ceil_div(factor.size + max(self.overlap(number) - 1, 0), pitch)
+            for number, (factor, pitch) in pairs
+        )
 
     @property
     def groups(self) -> int:
@@ -44,14 +67,14 @@ def reach(whole: Factored, side: Side, run: int) -> tuple[int, ...]:
             break
         sector = SECTOR_BYTES // whole.item_bytes(side)
         wanted = 1 << (ceil_div(run, length) - 1).bit_length()
-        extents[number] = _extent(size, wanted, sector // gcd(sector, length))
+        extents[number] = extent_near(size, wanted, sector // gcd(sector, length))
         length *= extents[number]
         if extents[number] < size:
             break
     return tuple(extents)
 
 
-def _extent(size: int, wanted: int, step: int) -> int:
+def extent_near(size: int, wanted: int, step: int) -> int:
     """Near `wanted`, and leaving little of the last tile empty."""
     if size <= 1.5 * wanted:
         return size
@@ -74,7 +97,8 @@ class Walk:
         whole, axes = self.tile.whole, []
         for number in whole.order(self.order):
             factor = whole.factors[number]
-            size = min(self.tile.extents[number], whole.held(self.order, factor))
+            extents = self.tile.pitches if self.order is Side.DST else self.tile.extents
+            size = min(extents[number], whole.held(self.order, factor) + self.tile.overlap(number))
             if size > 1:
                 axes.append(Axis(number, size, factor.strides[self.side]))
         return tuple(axes)
@@ -91,6 +115,11 @@ class Walk:
     @cached_property
     def elements(self) -> int:
         return prod(axis.size for axis in self.axes)
+
+    @property
+    def skew(self) -> Skew | None:
+        """The tile's, if it is this walk's rows that are moved."""
+        return self.tile.skew if self.order is Side.DST else None
 
     @cached_property
     def item_bytes(self) -> int:
@@ -110,13 +139,19 @@ class Walk:
     def steps(self) -> tuple[int, ...]:
         """The offset of every tile is a sum of multiples of these."""
         tile = self.tile
-        along = zip(tile.whole.factors, tile.extents, tile.counts, strict=True)
-        steps = (factor.strides[self.side] * extent for factor, extent, count in along if count > 1)
+        along = enumerate(zip(tile.whole.factors, tile.pitches, tile.counts, strict=True))
+        steps = (
+            factor.strides[self.side] * gcd(pitch, tile.overlap(number))
+            for number, (factor, pitch, count) in along
+            if count > 1
+        )
         return tile.whole.layout(self.side).offset, *steps
 
     @cached_property
     def alignment(self) -> int:
         """What the start and the length of every run are a multiple of, in bytes, up to a line."""
+        if self.skew:
+            return SECTOR_BYTES
         offsets = (axis.stride * self.item_bytes for axis in self.axes)
         starts = [each for each in offsets if each >= self.run_bytes]
         return gcd(LINE_BYTES, self.run_bytes, *starts, gcd(*self.steps) * self.item_bytes)
@@ -124,6 +159,8 @@ class Walk:
     @cached_property
     def width(self) -> int:
         """The most elements that move as one aligned access."""
+        if self.skew:
+            return self.skew.width
         return widest(self.axes, VECTOR_BYTES // self.item_bytes, self.steps)
 
     def is_regular(self, width: int) -> bool:
@@ -136,6 +173,8 @@ class Walk:
         for axis in self.axes:
             if length % width == 0:
                 break
+            if self.tile.overlap(axis.dim):
+                return True
             factor = whole.factors[axis.dim]
             edges = [factor.size]
             if factor.dim is not None:

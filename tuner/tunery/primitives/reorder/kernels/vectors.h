@@ -65,7 +65,10 @@ INLINE void convert_and_store(PARAMETERS, u32 item, bool is_inner, Gathered valu
     UNROLL for (u32 i = 0; i < DST_WIDTH; ++i) {
       vector.item[i] = converted(ARGUMENTS, values.item[i], vector.item[i], INDICES(item, i));
     }
-    // Compilers would take narrow elements apart and join them again.
-    store_whole(DST_ADDRESS(item), KEEPS_BITS && !HAS_PADDING ? values.verbatim : vector);
+    // Compilers would take narrow elements apart and join them again. But NVIDIA's joins a lone
+    // pair of bytes in local memory.
+    const bool is_pair = DST_BYTES == 2 && DST_PIECE < DST_WIDTH;
+    const bool is_verbatim = KEEPS_BITS && !HAS_PADDING && !is_pair;
+    store_whole(DST_ADDRESS(item), is_verbatim ? values.verbatim : vector);
   }
 }
