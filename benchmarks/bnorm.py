@@ -1,6 +1,6 @@
 """Batch-norm winners beside PyTorch eager, torch.compile and a copy, on an NVIDIA GPU.
 
-python -m benchmarks.bnorm [--budget SECONDS] [--peers fused] [--table FILE]
+python -m benchmarks.bnorm [--groups NAME...] [--budget SECONDS] [--peers fused] [--table FILE]
 """
 
 import argparse
@@ -19,12 +19,12 @@ SHAPES = [
     *("mb32ic64ih112", "mb32ic64ih56", "mb32ic256ih56", "mb32ic128ih28", "mb32ic512ih28"),
     *("mb32ic256ih14", "mb32ic1024ih14", "mb32ic512ih7", "mb32ic2048ih7", "mb256ic256ih56"),
 ]
-FUSED = "--dir=FWD_D --dt=bf16 --flags=CHR"
-PLAIN = [
-    f"--dir={direction} --dt={dtype} --flags=CH"
-    for direction in ("FWD_D", "BWD_DW")
+FUSED = "fused"
+GROUPS = {FUSED: "--dir=FWD_D --dt=bf16 --flags=CHR"} | {
+    f"{name}-{dtype}": f"--dir={direction} --dt={dtype} --flags=CH"
+    for name, direction in (("forward", "FWD_D"), ("backward", "BWD_DW"))
     for dtype in ("bf16", "f16", "f32")
-]
+}
 EPS = 1e-5
 
 
@@ -48,13 +48,14 @@ def without_peers(gpu, result):
 
 
 def holds(fused, plain):
-    targets = {
-        "bf16 forward + ReLU, against eager": ([r.peers.eager / r.ours for r in fused], 4.0),
-        "bf16 forward + ReLU, against compiled": ([r.peers.compiled / r.ours for r in fused], 2.0),
-    }
+    targets = {}
+    if fused:
+        eager, compiled = ([row.peers[side] / row.ours for row in fused] for side in (0, 1))
+        targets["bf16 forward + ReLU, against eager"] = eager, 4.0
+        targets["bf16 forward + ReLU, against compiled"] = compiled, 2.0
     if plain:
         ratios = [row.peers.fastest / row.ours for row in plain]
-        targets["both directions, against the fastest peer"] = ratios, 1.5
+        targets["without the ReLU, against the fastest peer"] = ratios, 1.5
     behind = [row for row in fused + plain if is_behind(row.ours, row.peers.fastest)]
     print(f"behind a peer: {behind or 'none'}")
     return report(targets) and not behind
@@ -62,6 +63,7 @@ def holds(fused, plain):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--groups", nargs="+", choices=GROUPS, default=list(GROUPS))
     parser.add_argument("--budget", type=float, default=1.0, help="seconds of search a problem")
     parser.add_argument(
         "--peers", choices=("all", "fused"), default="all", help="the cases to time peers on"
@@ -77,11 +79,12 @@ def main():
         versions = f"PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}"
         print(f"{gpu.device.model}, {versions}")
         print(f"{'µs':50} {'stored':>8} {'Tunery':>8} {'copy':>8} {'eager':>8} {'compiled':>8}")
-        for options in (FUSED, *PLAIN):
+        for group in arguments.groups:
+            options = GROUPS[group]
             winners = tuned(gpu, options, arguments.budget)
-            if options == FUSED or arguments.peers == "all":
+            if group == FUSED or arguments.peers == "all":
                 rows = list(pool.map(compare, winners))
-                (fused if options == FUSED else plain).extend(rows)
+                (fused if group == FUSED else plain).extend(rows)
             else:
                 rows = [without_peers(gpu, result) for result in winners]
             for shape, result, row in zip(SHAPES, winners, rows, strict=True):
