@@ -30,6 +30,7 @@ TINY = {
     ],
     "reorder": [
         "reorder --sdt=bf16 --ddt=bf16 --dtag=nhwc 2x40x7x7",
+        "reorder --sdt=f16 --ddt=f16 --stag=nhwc 1x12x11x11",
         "reorder --ddt=f8_e4m3 --stag=aBx16b --dtag=aBx8b 2x17x9x5",
         "reorder --sdt=f16 --ddt=s8 --stag=nhwc --dtag=nChw8c --attr-post-ops=sum:0.5 2x3x15x13",
     ],
