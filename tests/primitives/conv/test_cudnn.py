@@ -199,6 +199,11 @@ def test_a_bias_is_also_given_to_the_engines_that_need_no_compiling():
     assert all(call.args[:4] == ("src", "weights", "bias", "dst") for call in ready)
 
 
+def test_those_engines_get_no_bias_of_another_type():
+    configs = Cudnn().configs(parse_problem(f"--dir=FWD_B --dt=f16 {SHAPE}"), H100)
+    assert {each["route"] for each in configs} == {"fused", "separate"}
+
+
 def test_a_similar_problem_takes_over_a_winners_route_but_not_its_rank_or_workspace():
     choices = Choices(parse_problem(f"conv --dir=BWD_W --dt=bf16 {SHAPE}"), H100)
     winner = Candidate("cudnn", {"route": "fused", "workspace_mib": 1, "rank": 1})

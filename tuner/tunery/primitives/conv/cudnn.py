@@ -142,8 +142,10 @@ def _routes(problem: Conv) -> tuple[str, ...]:
         }
     else:
         can_fuse = cudnn_graph.can_fuse(inner)
-        is_biased = can_fuse and problem.has_epilogue and not problem.attributes.changes_values
-        is_biased &= dtype in FLOATS and (is_strict or cudnn_graph.is_aligned(problem))
+        # Precompiled engines have one type for the factors, the bias and the result.
+        is_biased = problem.is_forward and keeps_type and problem.bias is dtype
+        is_biased &= can_fuse and not problem.attributes.changes_values
+        is_biased &= is_strict or cudnn_graph.is_aligned(problem)
         routes = {
             FUSED: can_fuse and not (is_biased and is_strict),
             BIASED: is_biased,
