@@ -13,7 +13,7 @@ from tunery.search.choices import Choices
 
 PROBLEM = "bnorm --dt=f32 --tag=nhwc --flags=CHR mb4ic16ih20"
 CONFIG = {"far": 0, "icb": 16, "sspb": 4, "uspb": 4, "uspu": 1, "wg": 64, "passes": 1, "fuse": 0}
-NORMALIZE = "  const u32 strip = GROUP_ID % STRIPS, order = GROUP_ID / STRIPS;\n"
+NORMALIZE = "  Channel loaded = channel_load(ARGUMENTS, channel, 0, order == 0);\n"
 
 
 def bench_and_plan(backend, compiler, text=PROBLEM, **changes):
