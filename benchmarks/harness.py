@@ -138,7 +138,7 @@ def time_calls(make_call: Callable[[], Callable[[], object]], bytes_moved: int) 
     calls = [make_call() for _ in range(count)]
     rounds = ceil_div(max(LEAST_CALLS, math.ceil(1e9 / max(bytes_moved, 4e6))), count)
     stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    stream.wait_stream(torch.cuda.current_stream())
+    torch.cuda.synchronize()
     with torch.cuda.stream(stream):
         for _ in range(2):
             calls[0]()
