@@ -16,18 +16,18 @@ class Costs(NamedTuple):
     """Of dense layers on matrix units, fitted to an H100."""
 
     launch_us: float = 3.0
-    memory: float = 0.89  # for each µs of a copy of as many bytes
-    product: float = 1.0  # for each µs at the matrix units' peak
-    short_rows: float = 10.0  # more memory, over the fewer of the channels
-    few_channels: float = 63.0  # likewise, more products
-    length_us: float = 1.5  # for each KB of one element's sum, which few engines split
-    phases: float = 1.4  # times as long, backward for data through a stride
-    turning: float = 1.3  # times the products and the length, for each tf32 factor to transpose
-    splitting_us: float = 11.0  # of a weight gradient with few tiles
-    half_split: float = 3500.0  # the terms at which that is half as much
-    padding: float = 1.0  # more copies, where channels are not whole vectors
-    padding_us: float = 6.9
-    sharpness: float = 3.1
+    memory: float = 0.94  # for each µs of a copy of as many bytes
+    product: float = 0.93  # for each µs at the matrix units' peak
+    short_rows: float = 8.4  # more memory, over the fewer of the channels
+    few_channels: float = 67.0  # likewise, more products
+    length_us: float = 0.85  # for each KB of an element's sum, as the last wave is not full
+    phases: float = 1.3  # times as long, backward for data through a stride
+    turning: float = 1.4  # times the products and the length, for each tf32 factor to transpose
+    splitting_us: float = 12.0  # of a weight gradient with few tiles
+    half_split: float = 3700.0  # the terms at which that is half as much
+    padding: float = 1.1  # more copies, where channels are not whole vectors
+    padding_us: float = 8.2
+    sharpness: float = 4.0
 
 
 @lru_cache(maxsize=256)
@@ -42,12 +42,9 @@ def convolving_us(problem: Conv, device: Device, costs: Costs = Costs()) -> floa
     peak_us = problem.arithmetic_us(device)
     products_us = turning * peak_us * (costs.product + costs.few_channels / channels)
     length_us = turning * costs.length_us * problem.terms * size / 1e3
-    time_us = overlapped(
-        costs.sharpness,
-        memory_us * (costs.memory + costs.short_rows / channels),
-        products_us,
-        0 if problem.is_backward_weights else length_us,
-    )
+    moving_us = memory_us * (costs.memory + costs.short_rows / channels)
+    time_us = overlapped(costs.sharpness, moving_us, products_us)
+    time_us += length_us * (not problem.is_backward_weights)
     if problem.is_backward_data and any(each.stride > 1 for each in shape.windows):
         time_us *= costs.phases
     if problem.is_backward_weights:
