@@ -41,16 +41,16 @@ class OnePassTerms(NamedTuple):
 
 
 _ONE_PASS_WEIGHTS = OnePassTerms(
-    launch=1.3,
-    moved=0.88,
-    wasted=0.1,
+    launch=1.4,
+    moved=0.92,
+    wasted=0.11,
     few_in_flight=0.01,
-    long_groups=0.00056,
-    groups=0.03,
-    coefficients=0.022,
-    elements=0.023,
-    rows_in_turn=0.0,
-    elements_in_turn=0.007,
+    long_groups=0.0017,
+    groups=0.025,
+    coefficients=0.02,
+    elements=0.0097,
+    rows_in_turn=0.0055,
+    elements_in_turn=0.0079,
 )
 
 

@@ -3,6 +3,7 @@
 Terms that count bytes are in microseconds at the device's bandwidth.
 """
 
+from math import log2
 from operator import mul
 from typing import NamedTuple
 
@@ -26,11 +27,15 @@ class SplitTerms(NamedTuple):
     channels: float  # in its strips
     rows_in_turn: float  # that one thread goes through
     channels_in_turn: float  # whose sums and coefficients it handles
-    parts_in_turn: float  # partial sums that a channel's owner adds up
-    lines: float  # thousands, that the busiest multiprocessor loads
+    backward_channels_in_turn: float
+    shuffles_in_turn: float
+    narrow_strips: float  # each of whose loads touches many lines
+    only_tail: float  # some threads have no row at all
+    large_blocks: float
     grid_trades: float
     polled_words: float  # thousands
     cluster_trades: float  # which longer kernels hide
+    cluster_size: float
     cluster_peers: float
     large_clusters: float  # bytes; they leave multiprocessors idle
     mask_merges: float  # bytes, and the fill before them
@@ -49,36 +54,40 @@ class PlacementTerms(NamedTuple):
 
 
 _SPLIT_WEIGHTS = SplitTerms(
-    launch=1.6,
-    moved=0.86,
-    in_step=0.15,
+    launch=1.4,
+    moved=0.88,
+    in_step=0.04,
     short_runs=0.26,
-    short_runs_in_waves=1.5,
-    unaligned_runs=0.61,
-    split_atoms=0.1,
-    starved=0.14,
-    instructions=0.079,
-    warps=0.018,
-    channels=0.03,
-    rows_in_turn=0.15,
-    channels_in_turn=0.034,
-    parts_in_turn=0.0,
-    lines=0.0,
-    grid_trades=0.54,
-    polled_words=0.11,
-    cluster_trades=0.14,
-    cluster_peers=0.084,
-    large_clusters=0.33,
+    short_runs_in_waves=1.6,
+    unaligned_runs=0.59,
+    split_atoms=0.026,
+    starved=0.17,
+    instructions=0.077,
+    warps=0.016,
+    channels=0.091,
+    rows_in_turn=0.2,
+    channels_in_turn=0.012,
+    backward_channels_in_turn=0.022,
+    shuffles_in_turn=0.036,
+    narrow_strips=0.1,
+    only_tail=0.091,
+    large_blocks=0.12,
+    grid_trades=0.68,
+    polled_words=0.14,
+    cluster_trades=0.1,
+    cluster_size=0.13,
+    cluster_peers=0.1,
+    large_clusters=0.3,
     mask_merges=1.5,
-    shared_edges=24.0,
+    shared_edges=42.0,
 )
 _PLACEMENT_WEIGHTS = PlacementTerms(
-    read_again_from_cache=0.48,
-    read_again_from_memory=1.2,
-    cluttered_cache=0.15,
-    outputs_in_cache=0.2,
-    rows_in_slots=0.16,
-    crowded_clusters=0.18,
+    read_again_from_cache=0.46,
+    read_again_from_memory=1.3,
+    cluttered_cache=0.17,
+    outputs_in_cache=0.17,
+    rows_in_slots=0.12,
+    crowded_clusters=0.2,
 )
 
 
@@ -119,7 +128,6 @@ class Costs:
         short = moved * is_broken * (32 / run_bytes) ** 1.5
         share = busiest * block.device.compute_units / split.splits * lanes / tensor.columns
         rows = split.steps + 1
-        loads = tensor.rows / split.step * (2 - problem.is_forward)
         # Instructions, roughly.
         per_element = 1 + 0.5 * (not problem.is_forward) + 0.2 * problem.has_workspace
         per_row = 10 + tensor.vec * per_element + 14 * (tensor.grain > 0 and not split.steady_step)
@@ -139,11 +147,15 @@ class Costs:
             channels=busiest * block.channels / 100,
             rows_in_turn=waves * rows * per_row / 100,
             channels_in_turn=tensor.ch,
-            parts_in_turn=block.threads / WARP,
-            lines=min(1, warps * loads * max(1, WARP / lanes * is_broken) / 1e3),
+            backward_channels_in_turn=tensor.ch * (not problem.is_forward),
+            shuffles_in_turn=0 if tensor.is_planar else log2(WARP / lanes),
+            narrow_strips=is_broken * 32 / run_bytes,
+            only_tail=split.steps == 0,
+            large_blocks=min(moved, 10) * block.threads / 512,
             grid_trades=waves * split.is_grid,
             polled_words=busiest * split.traded_words * split.is_grid / 1e3,
             cluster_trades=is_cluster / max(1, moved),
+            cluster_size=is_cluster * split.splits / 16,
             cluster_peers=busiest * split.splits * block.channels * is_cluster / 1e3,
             large_clusters=moved * is_cluster * (split.splits / 16) / split.resident**0.5,
             mask_merges=merges * (moved + 0.6),

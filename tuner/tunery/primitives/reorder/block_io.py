@@ -16,7 +16,7 @@ from tunery.primitives.reorder.factors import Side, factored
 from tunery.primitives.reorder.problem import Reorder
 from tunery.primitives.reorder.source import one_launch
 from tunery.primitives.reorder.staging import Staging
-from tunery.primitives.reorder.tiled import Walks, orders_of, tiles_of
+from tunery.primitives.reorder.tiled import Walks, side_of, tiles_of
 from tunery.primitives.reorder.tiles import Walk, widest
 from tunery.records import Config
 
@@ -59,7 +59,7 @@ class BlockIo(Implementation[Reorder]):
         for (src_run, dst_run), blocks in _tiles_in_blocks(problem).items():
             if blocks.slots * problem.src_type.size > device.shared_bytes:
                 continue
-            for sub_groups, order in product(_SUB_GROUPS, orders_of(blocks.sides[0][0].tile)):
+            for sub_groups, order in product(_SUB_GROUPS, blocks.sides[0][0].tile.orders):
                 threads = sub_groups * BLOCK_LANES
                 is_busy = sub_groups <= blocks.count <= sub_groups * _MOST_BLOCKS
                 if is_busy and threads <= device.max_threads:
@@ -70,12 +70,13 @@ class BlockIo(Implementation[Reorder]):
         blocks = _blocks_of(problem, config)
         sides = [(walk, width // BLOCK_LANES) for walk, width in blocks.sides]
         staged = blocks.staging.order if blocks.staging else None
-        time_us = cost.TileCost(device, sides).expected_us(int(config["threads"]), staged)
+        threads, order = int(config["threads"]), side_of(config, "order")
+        time_us = cost.TileCost(device, sides).expected_us(threads, order, staged)
         return time_us * intel.block_io_factor(device)
 
     def plan(self, problem: Reorder, device: Device, config: Config) -> Plan:
         blocks, threads = _blocks_of(problem, config), int(config["threads"])
-        order = Side[str(config["order"]).upper()]
+        order = side_of(config, "order")
         src, dst = (
             Addressing(walk, width, threads // BLOCK_LANES, order, "get_sub_group_id()")
             for walk, width in blocks.sides

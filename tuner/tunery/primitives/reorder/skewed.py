@@ -10,9 +10,10 @@ from math import gcd
 from tunery.primitives.reorder.factors import Factored, Side, factored
 from tunery.primitives.reorder.problem import Reorder
 from tunery.primitives.reorder.tiled import Tiles, Transpose, tiles_of, walks_through
-from tunery.primitives.reorder.tiles import SECTOR_BYTES, VECTOR_BYTES, Skew, Tile, extent_near
+from tunery.primitives.reorder.tiles import SECTOR_BYTES, Skew, Tile, extent_near
 
-_FEWEST_SECTORS = 2  # in a tile's row
+_FEWEST_SECTORS, _MOST_SECTORS = 2, 16  # in a tile's row
+_MOST_VECTOR_BYTES = 8  # wider ones never won
 
 
 class Skewed(Transpose):
@@ -45,10 +46,11 @@ def _skewed_tiles(problem: Reorder) -> Tiles:
     runs_of = {}
     for (src_run, dst_run), (walk, _) in tiles_of(problem).items():
         extents, size = list(walk.tile.extents), whole.factors[row].size
-        if _FEWEST_SECTORS * sector <= dst_run < size / 1.5 and extents[row] < size:
+        cuts_rows = dst_run < size / 1.5 and extents[row] < size
+        if cuts_rows and _FEWEST_SECTORS <= dst_run // sector <= _MOST_SECTORS:
             extents[row] = extent_near(size + sector - 1, dst_run, sector) + sector
             runs_of[tuple(extents)] = src_run, dst_run
-    widths = sorted({1, 4 // item_bytes, 8 // item_bytes, VECTOR_BYTES // item_bytes})
+    widths = sorted({1, 4 // item_bytes, _MOST_VECTOR_BYTES // item_bytes})
     return {
         (*runs, width): walks_through(Tile(whole, extents, Skew(row, sector, width)))
         for extents, runs in runs_of.items()

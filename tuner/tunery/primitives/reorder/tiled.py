@@ -51,19 +51,19 @@ class _Tiled(Implementation[Reorder]):
         has_large = any(any(self._threads(walks, device)) for _, walks in large)
         for key, walks in large if has_large else tiles:
             if counts := list(self._threads(walks, device)):
-                orders = [side.name.lower() for side in orders_of(walks[0].tile)]
+                orders = [side.name.lower() for side in walks[0].tile.orders]
                 runs = dict(zip(self.tile_parameters, key, strict=True))
                 for threads, order, extra in product(counts, orders, extras):
                     yield {**runs, "threads": threads, "order": order, **extra}
 
     def expected_us(self, problem: Reorder, device: Device, config: Config) -> float:
-        staging = _side(config, "staging") if "staging" in config else None
+        staging = side_of(config, "staging") if "staging" in config else None
         tile = _tile_cost(self, problem, device, self._key(config))
-        return tile.expected_us(int(config["threads"]), staging)
+        return tile.expected_us(int(config["threads"]), side_of(config, "order"), staging)
 
     def plan(self, problem: Reorder, device: Device, config: Config) -> Plan:
         walks, threads = self.tiles(problem)[self._key(config)], int(config["threads"])
-        order = _side(config, "order")
+        order = side_of(config, "order")
         src, dst = (Addressing(walk, width, threads, order) for walk, width in self.sides(walks))
         constants, groups = self._constants(src, dst, config), walks[0].tile.groups
         return vector_launch(device, self.kernel, (src, dst), constants, groups, threads)
@@ -139,7 +139,7 @@ class Transpose(_Tiled):
         return super()._threads(walks, device) if nbytes <= limit else iter(())
 
     def _constants(self, src: Addressing, dst: Addressing, config: Config) -> Constants:
-        staging = best_staging(src.walk.tile, _side(config, "staging"))
+        staging = best_staging(src.walk.tile, side_of(config, "staging"))
         item_bytes = src.walk.item_bytes
         constants: dict[str, int | str] = {
             "STAGED_VECTORS": ceil_div(staging.slots * item_bytes, VECTOR_BYTES)
@@ -186,10 +186,5 @@ def walks_through(tile: Tile) -> Walks:
     return Walk(tile, Side.SRC, Side.SRC), Walk(tile, Side.DST, Side.DST)
 
 
-def _side(config: Config, name: str) -> Side:
+def side_of(config: Config, name: str) -> Side:
     return Side[str(config[name]).upper()]
-
-
-def orders_of(tile: Tile) -> list[Side]:
-    src, dst = ([f for f in tile.whole.order(side) if tile.counts[f] > 1] for side in Side)
-    return [Side.DST] if src == dst else [Side.DST, Side.SRC]

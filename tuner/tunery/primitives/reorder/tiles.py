@@ -56,6 +56,12 @@ class Tile:
     def groups(self) -> int:
         return prod(self.counts)
 
+    @cached_property
+    def orders(self) -> list[Side]:
+        """The sides whose order gives the tiles a different sequence."""
+        src, dst = ([f for f in self.whole.order(side) if self.counts[f] > 1] for side in Side)
+        return [Side.DST] if src == dst else [Side.DST, Side.SRC]
+
 
 def reach(whole: Factored, side: Side, run: int) -> tuple[int, ...]:
     """The extents at which a tile holds about `run` neighbouring elements of one side."""
