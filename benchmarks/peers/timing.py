@@ -14,7 +14,7 @@ from benchmarks.peers.peer import torch_type
 from tunery.primitives import parse_problem
 from tunery.records import Result
 
-# A lead or a lag of this size may be no more than the difference between two graphs.
+# A lead or a lag of this size may be no more than a change in the process's state.
 _DOUBTFUL_US = 0.2, 0.8
 
 
@@ -46,7 +46,7 @@ def time_peers(text: str) -> PeerTimes:
 
 def compare(result: Result) -> Comparison:
     """Times a winner, a copy and the peers in one process and one turn. What a graph spends
-    between two kernels differs by up to 0.4 µs among graphs, less often among neighbours."""
+    between two kernels differs by up to 0.4 µs with the state of its process."""
     problem, time_them, gpu = parse_problem(result.problem), _compiled(result.problem), _gpu()
     with gpu_turn():
         floor = result.floor_us if problem.flops else min(result.floor_us, time_copy(problem))
