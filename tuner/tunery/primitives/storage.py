@@ -31,12 +31,8 @@ class Storage:
 
     @staticmethod
     def strided(dtype: DataType, text: str, shape: Sequence[int], usual: str = "axb") -> "Storage":
-        """From element strides, written `AxBx…` in logical order."""
         token = f"--strides={text}"
-        given = [parse_size(each, token) for each in text.split("x")]
-        if len(given) != len(shape):
-            raise InputError(f"the tensor needs {len(shape)} strides", token)
-        strides = tuple(each if size > 1 else 1 for each, size in zip(given, shape, strict=True))
+        strides = parse_strides(text, shape, token)
         layout = Layout.from_strides(strides, shape)
         if 0 in strides or any(
             outer.stride < inner.size * inner.stride
@@ -50,6 +46,15 @@ class Storage:
 
     def layout(self, shape: tuple[int, ...]) -> Layout:
         return _layout(self.tag, self.strides, shape)
+
+
+def parse_strides(text: str, shape: Sequence[int], token: str) -> tuple[int, ...]:
+    """Element strides, written `AxBx…` in logical order."""
+    given = [parse_size(each, token) for each in text.split("x")]
+    if len(given) != len(shape):
+        raise InputError(f"give one stride for each of the {len(shape)} dimensions", token)
+    # The stride of a dimension with one index means nothing.
+    return tuple(each if size > 1 else 1 for each, size in zip(given, shape, strict=True))
 
 
 def split_strides(options: Mapping[str, str], count: int) -> list[str]:

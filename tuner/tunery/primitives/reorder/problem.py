@@ -12,6 +12,7 @@ from tunery.errors import InputError, UnsupportedProblem
 from tunery.layout import LETTERS, Layout, canonical_tag
 from tunery.primitives.attributes import OPTION_NAMES, Attributes
 from tunery.primitives.problem import Problem, Role, Scalar, Tensor
+from tunery.primitives.storage import parse_strides
 from tunery.primitives.syntax import RUN_TIME, parse_size, problem_text
 
 MAX_ELEMENTS = 2**48
@@ -50,7 +51,7 @@ class Reorder(Problem):
         mask = options.get("runtime-dim-mask", "0")
         if RUN_TIME in descriptor.split("x") or parse_size(mask, f"--runtime-dim-mask={mask}"):
             raise UnsupportedProblem(_RUN_TIME_DIMENSIONS, descriptor)
-        shape = _sizes(descriptor, descriptor)
+        shape = tuple(parse_size(each, descriptor) for each in descriptor.split("x"))
         if len(shape) > len(LETTERS):
             raise InputError(f"a reorder has 1 to {len(LETTERS)} dimensions", descriptor)
         src, dst = (_layout(options, side, shape) for side in (0, 1))
@@ -133,10 +134,6 @@ class Reorder(Problem):
         }
 
 
-def _sizes(text: str, token: str) -> tuple[int, ...]:
-    return tuple(parse_size(each, token) for each in text.split("x"))
-
-
 def _layout(options: Mapping[str, str], side: int, shape: tuple[int, ...]) -> Layout:
     def part(name: str) -> tuple[str, str]:
         token, parts = f"--{name}={options.get(name)}", options.get(name, ":").split(":")
@@ -152,13 +149,9 @@ def _layout(options: Mapping[str, str], side: int, shape: tuple[int, ...]) -> La
     offset = parse_size(offset_text or "0", token)
     strides_text, token = part("strides")
     if strides_text:
-        strides = _sizes(strides_text, token)
+        strides = parse_strides(strides_text, shape, token)
         if tag != "abx":
             raise InputError(f"give a tensor strides or a tag, not both (--{name}={tag})", token)
-        if len(strides) != len(shape):
-            raise InputError(f"give one stride for each of the {len(shape)} dimensions", token)
-        # The stride of a dimension with one index means nothing.
-        strides = tuple(each if size > 1 else 1 for each, size in zip(strides, shape, strict=True))
         strided = Layout.from_strides(strides, shape, offset)
         if not (tag := _tag(strided)):
             return strided
