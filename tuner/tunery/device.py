@@ -63,6 +63,10 @@ class Device:
         left out."""
         return self._model_in(name) == model_slug(self.model)
 
+    def copying_us(self, nbytes: float) -> float:
+        """The time to move so many bytes at a copy's speed."""
+        return nbytes / self.bandwidth_gbs / 1e3
+
     def is_like(self, name: str) -> bool:
         """Whether a name is this device's vendor, its back end, `gpu` or `cpu`, or whole words of
         its model, as in h100/cuda."""

@@ -145,7 +145,7 @@ class Problem(ABC):
 
     def floor_us(self, device: Device) -> float:
         """An estimate of the best possible time, from the device's description alone."""
-        return max(self.bytes_moved / device.bandwidth_gbs / 1e3, self.arithmetic_us(device))
+        return max(device.copying_us(self.bytes_moved), self.arithmetic_us(device))
 
     def require_fit(self, device: Device, copies: int = 1) -> None:
         """Refuse a problem if the device can't hold `copies` sets of its tensors."""

@@ -59,7 +59,7 @@ def one_pass_us(problem: BatchNorm, device: Device, tensor: View, knobs: Knobs) 
 
 
 def one_pass_terms(problem: BatchNorm, device: Device, tensor: View, knobs: Knobs) -> OnePassTerms:
-    lanes, moved = knobs.icb // tensor.ch, problem.bytes_moved / device.bandwidth_gbs / 1e3
+    lanes, moved = knobs.icb // tensor.ch, device.copying_us(problem.bytes_moved)
     groups = tensor.strips(lanes) * ceil_div(tensor.rows * lanes, knobs.uspb * knobs.wg)
     busiest, elements = ceil_div(groups, device.compute_units), knobs.uspb * tensor.vec
     in_flight = knobs.uspu * tensor.vec * problem.dtype.size
@@ -112,5 +112,5 @@ def stream_us(device: Device, nbytes: float, groups: int, bytes_in_flight_each: 
     if device.is_gpu:
         unit_rate = min(unit_rate, min(busiest, 8) * bytes_in_flight_each / _LATENCY_US)
     on_busiest_us = nbytes / groups * busiest / unit_rate
-    at_bandwidth_us = nbytes / device.bandwidth_gbs / 1e3
+    at_bandwidth_us = device.copying_us(nbytes)
     return max(on_busiest_us, at_bandwidth_us) + 0.15 * min(on_busiest_us, at_bandwidth_us)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tunery.device import Device
 from tunery.primitives.conv.cudnn_graph import factor_type, is_aligned, is_strict_f32
 from tunery.primitives.conv.problem import Conv
-from tunery.primitives.conv.timing import copying_us, overlapped
+from tunery.primitives.conv.timing import overlapped
 
 _TILE = 128 * 128  # elements of a result
 
@@ -32,7 +32,7 @@ class Costs(NamedTuple):
 
 @lru_cache(maxsize=256)
 def convolving_us(problem: Conv, device: Device, costs: Costs = Costs()) -> float:  # noqa: B008
-    shape, memory_us = problem.geometry, copying_us(device, problem.bytes_touched)
+    shape, memory_us = problem.geometry, device.copying_us(problem.bytes_touched)
     if shape.groups > 1 or shape.ic <= 4 or is_strict_f32(problem):
         return _without_matrix_units_us(problem, device, memory_us)
     size = factor_type(problem).size

@@ -13,7 +13,7 @@ from tunery.layout import Axis, Layout
 from tunery.plan import Launch, Plan, Scratch
 from tunery.primitives.conv import source
 from tunery.primitives.conv.problem import Conv, channels_last
-from tunery.primitives.conv.timing import PASS_US, copying_us, streaming_us
+from tunery.primitives.conv.timing import PASS_US, streaming_us
 from tunery.primitives.problem import Role, Tensor
 
 _ITEMS_A_UNIT = 1024  # that keep a GPU's memory busy
@@ -76,7 +76,7 @@ class Combining(NamedTuple):
     def of(problem: Conv, device: Device) -> "Combining":
         result = problem.operands[problem.result]
         fixed_us = streaming_us(device, result.nbytes * (1 + problem.attributes.has_sum))
-        return Combining(fixed_us, copying_us(device, 4 * prod(result.layout.shape)))
+        return Combining(fixed_us, device.copying_us(4 * prod(result.layout.shape)))
 
     def expected_us(self, splits: int) -> float:
         return self.fixed_us + splits * self.split_us

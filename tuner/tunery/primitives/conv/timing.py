@@ -8,11 +8,7 @@ PASS_US = 1.3  # and one that only loads and stores
 
 def streaming_us(device: Device, nbytes: float) -> float:
     """The time of one kernel that moves so many bytes."""
-    return PASS_US + copying_us(device, nbytes)
-
-
-def copying_us(device: Device, nbytes: float) -> float:
-    return nbytes / device.bandwidth_gbs / 1e3
+    return PASS_US + device.copying_us(nbytes)
 
 
 def overlapped(sharpness: float, first: float, second: float, third: float = 0.0) -> float:

@@ -90,7 +90,7 @@ class TileCost:
         self._device, self._sides, self._tile = device, sides, sides[0][0].tile
         tile = self._tile
         self._moved = tile.whole.problem.floor_us(device)
-        self._cached = min(self._moved, device.cache_bytes / device.bandwidth_gbs / 1e3)
+        self._cached = min(self._moved, device.copying_us(device.cache_bytes))
         self._filled = tile.whole.elements / (prod(tile.pitches) * tile.groups)
         self._bytes = self._filled * sum(walk.elements * walk.item_bytes for walk, _ in sides)
         self._busiest = ceil_div(tile.groups, device.compute_units)

@@ -13,7 +13,6 @@ from tunery.primitives.conv.narrow.base import KERNELS, Grid, filter_strides, pa
 from tunery.primitives.conv.narrow.sweep import Image
 from tunery.primitives.conv.narrow.tiling import ACCESS_BYTES, Access, Tiling
 from tunery.primitives.conv.problem import Conv
-from tunery.primitives.conv.timing import copying_us
 from tunery.records import Config
 
 _LINE_BYTES = 128
@@ -106,7 +105,7 @@ class DirectDesign(NamedTuple):
         is_whole = second.is_planar or not self.lanes or self.slabs == 1
         run_bytes = _vectors(tiling, self.lanes) * tiling.vec * second.dtype.size
         return cost.DirectWork(
-            memory_us=copying_us(device, problem.bytes_moved),
+            memory_us=device.copying_us(problem.bytes_moved),
             megahertz=cost.megahertz(device),
             scatter=0.0 if is_whole else cost.scatter(run_bytes),
             overlap=tiling.overlap,

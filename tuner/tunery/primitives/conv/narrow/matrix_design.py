@@ -16,7 +16,6 @@ from tunery.primitives.conv.narrow.base import KERNELS, Grid, filter_strides, pa
 from tunery.primitives.conv.narrow.blocks import COLUMN, Blocks, Footprint, Share
 from tunery.primitives.conv.narrow.patch import SLOT, Tile
 from tunery.primitives.conv.narrow.sweep import initializer
-from tunery.primitives.conv.timing import copying_us
 from tunery.records import Config
 
 POSITIONS_AT_ONCE = 16
@@ -83,8 +82,8 @@ class Crew:
         filter_bytes = 2 * self.slab_filters * blocks.filter_size
         results = 4 * steps * tile.rows * blocks.down.up * share.columns
         return cost.MatrixTile(
-            memory_us=copying_us(self.device, problem.bytes_moved),
-            fetched_us=copying_us(self.device, self.tiles * self.slabs * moved[0]),
+            memory_us=self.device.copying_us(problem.bytes_moved),
+            fetched_us=self.device.copying_us(self.tiles * self.slabs * moved[0]),
             megahertz=cost.megahertz(self.device),
             scatter=sum(map(cost.scatter, runs)),
             splits_sectors=any(each % 32 for each in runs),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tunery.codegen import ceil_div
 from tunery.primitives.conv.reductions import Combining
-from tunery.primitives.conv.timing import copying_us, overlapped
+from tunery.primitives.conv.timing import overlapped
 from tunery.primitives.conv.warpgroup.design import Design, Tile, lag
 from tunery.primitives.conv.warpgroup.work import TURNED, WIDEST_COPY, Work
 
@@ -59,10 +59,10 @@ class Model:
         self._work, self._costs = work, costs
         self._combining = Combining.of(problem, device)
         moved = problem.bytes_touched + (work.pieces - 1) * work.factor_bytes
-        self._memory_us = costs.memory * copying_us(device, moved)
+        self._memory_us = costs.memory * device.copying_us(moved)
         self._fixed_us = costs.launch_us + work.staging.expected_us
         if work.pieces > 1:
-            cutting_us = copying_us(device, (2 + work.pieces) * work.factor_bytes)
+            cutting_us = device.copying_us((2 + work.pieces) * work.factor_bytes)
             self._fixed_us += costs.combine_us + costs.cutting * cutting_us
         taps = 1 if problem.is_backward_weights else problem.geometry.taps
         self._latency = costs.latency + costs.missing / taps

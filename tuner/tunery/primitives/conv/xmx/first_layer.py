@@ -95,7 +95,7 @@ class _Design:
     def expected_us(self) -> float:
         """Memory and local memory overlap as far as other walkers are resident."""
         problem, device, tiles = self.problem, self.device, prod(self.tile_counts)
-        memory_us = 2 * tiles * self.shared_elements / device.bandwidth_gbs / 1e3
+        memory_us = device.copying_us(2 * tiles * self.shared_elements)
         steps = self.bands * self.width // _POSITIONS_AT_ONCE
         reads = self.sub_groups * steps * (16 * self.blocks + self.channels // 2)
         lane_operations = ceil_div(tiles, device.compute_units) * 8 * self.lanes * (reads + 200)
